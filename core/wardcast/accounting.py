@@ -1,0 +1,107 @@
+"""Tells the sender what became of their input."""
+
+import numpy as np
+
+from wardcast.encoding import Encoder
+from wardcast.reply import Caution, IgnoredEvent, InputReport
+from wardcast.screening import Fate, Screened
+from wardcast.timeline import Timeline
+from wardcast.times import HOUR, to_datetime
+
+NAMED_EVENTS = 100
+NAMED_CODES = 10
+STALE_HOURS = 12
+
+
+def account(encoder: Encoder, timeline: Timeline, screened: Screened) -> tuple[InputReport, list[Caution]]:
+    vocabulary = encoder.vocabulary
+    counts = np.bincount(screened.fate, minlength=len(Fate)).tolist()
+    present = set(screened.code[screened.used].tolist())
+    expected = {
+        index: code.name
+        for index, code in enumerate(vocabulary.codes)
+        if code.expected_from_hour is not None and code.expected_from_hour <= timeline.hours
+    }
+    absent = [name for index, name in expected.items() if index not in present]
+    latest = int(timeline.events.time[screened.used].max()) if present else None
+    report = InputReport(
+        received=len(timeline.events),
+        used=counts[Fate.used],
+        ignored={fate.name: counts[fate] for fate in Fate if fate and counts[fate]},
+        ignored_events=[
+            IgnoredEvent(
+                index=index,
+                code=timeline.events.code[index],
+                reason=Fate(screened.fate[index]).name,
+                hint=hint(encoder, timeline, screened, index),
+            )
+            for index in np.flatnonzero(screened.fate)[:NAMED_EVENTS].tolist()
+        ],
+        latest_event_at=None if latest is None else to_datetime(latest),
+        missing=absent + [name for name in vocabulary.expected_context if getattr(timeline.context, name) is None],
+    )
+    messages = _about_values(encoder, screened) | _about_context(encoder, timeline)
+    if present and 2 * len(absent) > len(expected):
+        messages["sparse_input"] = "Most of the usual inputs are missing, so the risk says little about this patient."
+    if latest is not None and timeline.as_of - latest > STALE_HOURS * HOUR:
+        messages["stale_input"] = f"The newest usable event is over {STALE_HOURS} hours older than as_of."
+    return report, [Caution(code=code, message=message) for code, message in messages.items()]
+
+
+def hint(encoder: Encoder, timeline: Timeline, screened: Screened, index: int) -> str | None:
+    """How to mend an ignored event, where its reason alone does not say."""
+    fate = screened.fate[index]
+    if fate not in (Fate.unknown_unit, Fate.implausible_value, Fate.unseen_combination):
+        return None
+    code = encoder.vocabulary.codes[screened.code[index]]
+    if fate == Fate.unseen_combination:
+        return f"No training stay had it together with {code.never_with}."
+    if (measurement := encoder.terminology.find(code.name)) is None:
+        return f"The model knows it {f'in {code.unit}' if code.unit else 'without a unit'}."
+    if fate == Fate.unknown_unit:
+        return f"Send it in {' or '.join((measurement.unit, *measurement.other_units))}."
+    if measurement.kind == "flag":
+        return "Send 1 or 0."
+    value = float(timeline.events.value[index])
+    fitting = [
+        unit
+        for unit, conversion in measurement.other_units.items()
+        if screened.assumed_unit[index]
+        and measurement.low <= value * conversion.factor + conversion.offset <= measurement.high
+    ]
+    bounds = f"Plausible values are {measurement.low:g} to {measurement.high:g} {measurement.unit}."
+    return bounds + (f" If it is in {' or '.join(fitting)}, send the unit." if fitting else "")
+
+
+def _about_values(encoder: Encoder, screened: Screened) -> dict[str, str]:
+    codes = encoder.vocabulary.codes
+    code, value = screened.code[screened.used], screened.value[screened.used]
+    present, row = np.unique(code, return_inverse=True)
+    low, high = np.array([codes[index].seen or (-np.inf, np.inf) for index in present]).reshape(-1, 2)[row].T
+
+    def names(which: np.ndarray, *, units: bool = False) -> str:
+        found = [codes[index] for index in np.unique(which)]
+        shown = [f"{each.name} ({each.unit})" if units else each.name for each in found[:NAMED_CODES]]
+        return ", ".join(shown) + (f" and {len(found) - NAMED_CODES} more" if len(found) > NAMED_CODES else "")
+
+    messages = {}
+    if (assumed := screened.assumed_unit[screened.used]).any():
+        messages["assumed_unit"] = f"Values with no unit were read in the model's: {names(code[assumed], units=True)}."
+    if (outside := (value < low) | (value > high)).any():
+        messages["outside_training_range"] = (
+            f"The model was trained on no value as high or low as these, and reads them as the nearest it saw: "
+            f"{names(code[outside])}."
+        )
+    if (unreadable := screened.fate == Fate.unknown_unit).any():
+        messages["unknown_unit"] = f"Values were left out for their unit: {names(screened.code[unreadable])}."
+    return messages
+
+
+def _about_context(encoder: Encoder, timeline: Timeline) -> dict[str, str]:
+    messages = {}
+    for name, known in encoder.vocabulary.context_categories.items():
+        if (sent := getattr(timeline.context, name)) is not None and encoder.category(name, sent) is None:
+            messages[f"unknown_{name}"] = f"This {name} is scored as unknown. The model knows {', '.join(known)}."
+    if (height := timeline.context.height_cm) is not None and not encoder.plausible_height(height):
+        messages["implausible_height"] = "height_cm is not a plausible height in centimetres, so it was left out."
+    return messages

@@ -1,0 +1,182 @@
+"""The one encoder: a Timeline to weighted tokens, for training, the command line and the service alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from wardcast.features import Features, bag_of, measure
+from wardcast.screening import HEIGHT, Screen, Screened, starts_of_runs
+from wardcast.terminology import Terminology, fold_code
+from wardcast.timeline import Timeline
+from wardcast.times import HOUR
+from wardcast.vocabulary import STATISTICS, Knots, Vocabulary, words_of
+
+# Each has an embedding table. The first three feed the LSTM bag by bag; the context joins its last state.
+Table = Literal["numbers", "codes", "words", "context"]
+# In the context a bare code is between "now" and "earlier", by the hours since it last came.
+RECENCY_KNOTS = (2.0, 12.0)
+
+
+class Tokens(NamedTuple):
+    """A bag's embedding is the weighted sum of its tokens' rows. No pair of bag and token comes twice."""
+
+    bag: Int[np.ndarray, " entries"]
+    token: Int[np.ndarray, " entries"]
+    weight: Float[np.ndarray, " entries"]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    bags: int
+    tables: dict[Table, Tokens]
+
+
+class Token(NamedTuple):
+    """What a row of an embedding table stands for: `HR`, `max`, 120.0."""
+
+    source: str
+    aspect: str = ""
+    knot: float | None = None
+
+
+class _Scales:
+    """Numeric features, each with a token per knot. A value is shared between the two knots around it."""
+
+    def __init__(self, features: Sequence[tuple[str, str, Knots]]) -> None:
+        self.tokens = [Token(source, aspect, knot) for source, aspect, knots in features for knot in knots]
+        self._sizes = np.array([len(knots) for *_, knots in features], dtype=np.intp)
+        self._first = np.cumsum(self._sizes) - self._sizes
+        self._knots = np.full((len(features), self._sizes.max(initial=0) + 1), np.inf)
+        for row, (*_, knots) in enumerate(features):
+            self._knots[row, : len(knots)] = knots
+
+    def place(self, feature: np.ndarray, bag: np.ndarray, value: np.ndarray) -> Tokens:
+        keep = (self._sizes[feature] > 0) & ~np.isnan(value)
+        feature, bag, value = feature[keep], bag[keep], value[keep]
+        below = np.maximum((self._knots[feature] <= value[:, None]).sum(axis=1) - 1, 0)
+        low, high = self._knots[feature, below], self._knots[feature, below + 1]
+        # Past the last knot `high` is infinite, which leaves all the weight on that knot.
+        upper = np.maximum((value - low) / (high - low), 0)
+        token, shared = self._first[feature] + below, upper > 0
+        return _joined(Tokens(bag, token, 1 - upper), Tokens(bag[shared], token[shared] + 1, upper[shared]))
+
+
+class Encoder:
+    def __init__(self, vocabulary: Vocabulary, terminology: Terminology) -> None:
+        self.vocabulary = vocabulary
+        self.terminology = terminology
+        self.screen = Screen(vocabulary, terminology)
+        codes = vocabulary.codes
+        self._is_amount = np.array([code.kind == "amount" for code in codes], dtype=bool)
+        self._is_height = np.array([code.name == HEIGHT for code in codes], dtype=bool)
+        self._is_bare = np.array([code.kind in ("flag", "text") for code in codes], dtype=bool)
+        self._is_text = np.array([code.kind == "text" for code in codes], dtype=bool)
+        self._bare_token = np.cumsum(self._is_bare) - 1
+        self._words = {word: index for index, word in enumerate(vocabulary.words)}
+        self._numbers = _Scales([(code.name, "", code.knots) for code in codes])
+        self._context = _Scales(
+            [(code.name, name, code.statistics.get(name, ())) for code in codes for name in STATISTICS]
+            + [(name, "", knots) for name, knots in vocabulary.context_numbers.items()]
+        )
+        categories = [Token(name, each) for name, known in vocabulary.context_categories.items() for each in known]
+        self._categories = {
+            (token.source, fold_code(token.aspect)): len(self._context.tokens) + index
+            for index, token in enumerate(categories)
+        }
+        tokens: dict[Table, list[Token]] = {
+            "numbers": self._numbers.tokens,
+            "codes": [Token(code.name) for code in codes if code.kind in ("flag", "text")],
+            "words": [Token(word) for word in vocabulary.words],
+            "context": self._context.tokens + categories,
+        }
+        self.tokens = {table: rows for table, rows in tokens.items() if rows}
+
+    def __call__(self, timeline: Timeline, screened: Screened | None = None) -> Encoded:
+        screened = screened or self.screen(timeline)
+        features = self.features(timeline, screened)
+        bare = screened.used[self._is_bare[screened.code[screened.used]]]
+        code, age = screened.code[bare], timeline.as_of - timeline.events.time[bare]
+        bag = bag_of(age, timeline.as_of - self.screen.window_start(timeline), self.vocabulary.bag_hours)
+        once = starts_of_runs(code, bag)
+        is_text = self._is_text[code]
+        tables: dict[Table, Tokens] = {
+            "numbers": self._pooled(self._numbers.place(features.bag_code, features.bag_index, features.bag_value)),
+            "codes": self._pooled(Tokens(bag[once], self._bare_token[code[once]], np.ones(once.sum()))),
+            "words": self._word_tokens([timeline.events.text[at] or "" for at in bare[is_text]], bag[is_text]),
+            "context": self._context_tokens(timeline, screened, features, code, age),
+        }
+        return Encoded(features.bags, {table: tables[table] for table in self.tokens})
+
+    def features(self, timeline: Timeline, screened: Screened) -> Features:
+        code = screened.code[screened.used]
+        numbers = screened.used[~self._is_bare[code] & ~self._is_height[code]]
+        return measure(
+            screened.code[numbers],
+            timeline.as_of - timeline.events.time[numbers],
+            screened.value[numbers],
+            self._is_amount,
+            timeline.as_of - self.screen.window_start(timeline),
+            self.vocabulary.bag_hours,
+        )
+
+    def context_numbers(self, timeline: Timeline, screened: Screened) -> dict[str, float | None]:
+        """A height may come in the context or as an event; the context's wins if it is plausible."""
+        height = timeline.context.height_cm
+        if height is None or not self.plausible_height(height):
+            measured = screened.value[screened.used[self._is_height[screened.code[screened.used]]]]
+            height = float(np.median(measured)) if len(measured) else None
+        hours = min(timeline.hours, self.vocabulary.window_hours)
+        return {"hours": hours, "age": timeline.context.age, "height_cm": height}
+
+    def plausible_height(self, centimetres: float) -> bool:
+        bounds = self.terminology.find(HEIGHT)
+        return bounds is None or bounds.low <= centimetres <= bounds.high
+
+    def category(self, name: str, value: str | None) -> int | None:
+        return self._categories.get((name, fold_code(value or "")))
+
+    def _context_tokens(
+        self, timeline: Timeline, screened: Screened, features: Features, bare_code: np.ndarray, bare_age: np.ndarray
+    ) -> Tokens:
+        width = len(STATISTICS)
+        latest = starts_of_runs(bare_code[::-1])[::-1]
+        numbers = self.context_numbers(timeline, screened)
+        given = np.array([numbers[name] for name in self.vocabulary.context_numbers], dtype=float)
+        feature = np.concatenate(
+            [
+                (features.statistics_code[:, None] * width + np.arange(width)).ravel(),
+                bare_code[latest] * width + STATISTICS.index("last"),
+                len(self.vocabulary.codes) * width + np.arange(len(given)),
+            ]
+        )
+        value = np.concatenate([features.statistics.ravel(), bare_age[latest] / HOUR, given])
+        found = (self.category(name, getattr(timeline.context, name)) for name in self.vocabulary.context_categories)
+        category = np.array([token for token in found if token is not None], dtype=np.intp)
+        return _joined(
+            self._context.place(feature, np.zeros_like(feature), value),
+            Tokens(np.zeros_like(category), category, np.ones(len(category))),
+        )
+
+    def _word_tokens(self, texts: list[str], bags: np.ndarray) -> Tokens:
+        """A word counts once in a bag, so a note copied forward weighs no more than the original."""
+        found = {
+            (bag, self._words[word])
+            for text, bag in zip(texts, bags.tolist(), strict=True)
+            for word in words_of(text)
+            if word in self._words
+        }
+        bag, token = np.array(sorted(found), dtype=np.intp).reshape(-1, 2).T
+        words = np.bincount(bag)[bag]
+        return Tokens(bag, token, 1 / (words if self.vocabulary.pooling == "mean" else np.sqrt(words)))
+
+    def _pooled(self, tokens: Tokens) -> Tokens:
+        if self.vocabulary.pooling == "sum":
+            return tokens
+        return tokens._replace(weight=tokens.weight / np.bincount(tokens.bag, tokens.weight)[tokens.bag])
+
+
+def _joined(*parts: Tokens) -> Tokens:
+    return Tokens(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))

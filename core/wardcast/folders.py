@@ -1,0 +1,36 @@
+"""Writing a folder so that readers see the old one or the new one, never half of either."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from wardcast.errors import WardcastError
+
+
+def refuse_foreign(folder: Path, marker: str, kind: str) -> None:
+    """Only an empty folder or an earlier result, known by its marker file, may be replaced."""
+    if folder.exists() and not (folder.is_dir() and ((folder / marker).is_file() or not any(folder.iterdir()))):
+        raise WardcastError(f"{folder} exists and is not a {kind}, so it is left alone. Choose another --out.")
+
+
+@contextmanager
+def replacing(folder: Path, *, marker: str, kind: str) -> Iterator[Path]:
+    """Yields an empty draft that becomes `folder` on success. Files that the user added to the old one are kept."""
+    refuse_foreign(folder, marker, kind)
+    folder = folder.resolve()
+    draft, old = (folder.with_name(f".{folder.name}.{role}-{secrets.token_hex(4)}") for role in ("draft", "old"))
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        if folder.exists():
+            folder.rename(old)
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    if old.exists():
+        for entry in old.iterdir():
+            if not (folder / entry.name).exists():
+                entry.rename(folder / entry.name)
+        shutil.rmtree(old)

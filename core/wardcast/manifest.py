@@ -1,0 +1,74 @@
+"""What a bundle says about itself."""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from wardcast.decisions import Policy, RecallPolicy
+from wardcast.records import Record
+
+BUNDLE_FORMAT = 1
+Task = Literal["mortality", "ccs"]
+Method = Literal[
+    "ensemble",
+    "bayesian-embeddings",
+    "bayesian-output",
+    "bayesian-hidden-output",
+    "bayesian-rnn-hidden-output",
+    "fully-bayesian",
+]
+
+
+class CodeSet(Record):
+    name: str
+    version: str
+
+
+class Population(Record):
+    description: str
+    min_age: float | None = None
+    min_codes: int = Field(default=2, description="Distinct inputs needed for a score, height and weight aside.")
+
+
+class TrainingData(Record):
+    name: str
+    fingerprint: str
+    credit: str
+    limits: tuple[str, ...] = ()
+    fitted_encounters: int
+    tuning_encounters: int = Field(description="The shared set behind thresholds and metrics; no member saw it.")
+    tuning_deaths: int | None = None
+    prevalence: float | None = None
+
+
+class Reference(Record):
+    """The tuning patients at one hour, to compare live traffic with."""
+
+    hour: float
+    encounters: int
+    metrics: dict[str, float | None]
+    risk_deciles: tuple[float, ...]
+    std_deciles: tuple[float, ...]
+    # For each input: the share of encounters that had it, and the deciles of their mean values.
+    input_share: dict[str, float]
+    input_deciles: dict[str, tuple[float, ...]]
+
+
+class Manifest(Record):
+    format_version: int = BUNDLE_FORMAT
+    task: Task
+    method: Method
+    members: int = Field(description="An ensemble's size, or how many frozen draws a Bayesian model has.")
+    seed: int
+    research_only: bool = True
+    clock: str = Field(description="What `admitted_at` means.")
+    label: str = Field(description="What is predicted.")
+    population: Population
+    classes: dict[str, str] = Field(description="Code to label, in the order of the outputs.")
+    code_set: CodeSet | None = None
+    default_policy: Policy = RecallPolicy(target=0.7)
+    threshold_hours: tuple[float, ...] = ()
+    threshold_recalls: tuple[float, ...] = ()
+    recipe: dict[str, JsonValue]
+    data: TrainingData
+    reference: tuple[Reference, ...] = ()

@@ -1,0 +1,83 @@
+"""Every member's probabilities, in one batched pass of the bundle's graph."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from wardcast.draws import draw
+from wardcast.embeddings import BayesianEmbeddingTable, EmbeddingTable
+from wardcast.encoding import Encoded, Table
+from wardcast.errors import BundleError
+from wardcast.runtime import on_device, open_session
+from wardcast.settings import Device
+
+TABLES: tuple[Table, ...] = ("numbers", "codes", "words", "context")
+# One pass holds at most this many bytes of drawn weights, and this many bags over all members and patients.
+DRAWN_BYTES = 256 * 2**20
+BAGS_IN_A_PASS = 16_384
+
+
+class MemberNetwork:
+    def __init__(
+        self, graph: bytes, weights: Mapping[str, np.ndarray], seed: int, device: Device = "cpu", threads: int = 1
+    ) -> None:
+        self._session = open_session(graph, device, threads)
+        self.provider: str = self._session.get_providers()[0]
+        self._seed = seed
+        self._tables: dict[Table, EmbeddingTable] = {}
+        for table in TABLES:
+            if (name := f"embeddings.{table}") in weights:
+                scale = weights.get(f"{name}.scale")
+                self._tables[table] = (
+                    EmbeddingTable(weights[name])
+                    if scale is None
+                    else BayesianEmbeddingTable(name, weights[name], scale, seed)
+                )
+        layers = [name for name in weights if not name.startswith("embeddings.") and not name.endswith(".scale")]
+        self._fixed = {name: weights[name] for name in layers if f"{name}.scale" not in weights}
+        self._bayesian = {name: (weights[name], weights[f"{name}.scale"]) for name in layers if name not in self._fixed}
+        drawn_bytes = sum(mean.nbytes for mean, _ in self._bayesian.values())
+        self._members_in_a_pass = max(1, DRAWN_BYTES // max(drawn_bytes, 1))
+        self._layers = lru_cache(maxsize=2)(self._make_layers)
+
+    def __call__(self, timelines: Sequence[Encoded], members: int) -> Float[np.ndarray, "members patients classes"]:
+        """The first `members` members. A patient's numbers do not depend on the others in the batch."""
+        longest = max(each.bags for each in timelines)
+        passes = []
+        for first in range(0, members, self._members_in_a_pass):
+            some = range(first, min(first + self._members_in_a_pass, members))
+            step = max(1, BAGS_IN_A_PASS // (len(some) * longest))
+            chunks = [self._run(timelines[at : at + step], some) for at in range(0, len(timelines), step)]
+            passes.append(np.concatenate(chunks, axis=1))
+        probabilities = np.concatenate(passes)
+        if not np.isfinite(probabilities).all():
+            raise BundleError("The model gave a probability that is not a number. Its weights are broken: retrain it.")
+        return probabilities
+
+    def layers(self, members: range) -> dict[str, np.ndarray]:
+        """These members' weights outside the embeddings, each with a member axis of 1 or `len(members)`."""
+        fixed = {name: w if len(w) == 1 else w[members.start : members.stop] for name, w in self._fixed.items()}
+        drawn = {
+            name: draw(mean[0], scale[0], self._seed, name, members) for name, (mean, scale) in self._bayesian.items()
+        }
+        return fixed | drawn
+
+    def _make_layers(self, members: range) -> dict[str, Any]:
+        return {name: on_device(self._session, each) for name, each in self.layers(members).items()}
+
+    def _run(self, timelines: Sequence[Encoded], members: range) -> np.ndarray:
+        longest = max(each.bags for each in timelines)
+        inputs = {"present": np.zeros((longest, 1, len(timelines), 1), dtype=bool)}
+        for patient, timeline in enumerate(timelines):
+            inputs["present"][: timeline.bags, 0, patient] = True
+        for name, table in self._tables.items():
+            shape = (1 if table.shared else len(members), 1 if name == "context" else longest, len(timelines))
+            inputs[name] = np.zeros((*shape, table.width), dtype=np.float32)
+            for patient, timeline in enumerate(timelines):
+                bags = 1 if name == "context" else timeline.bags
+                inputs[name][:, :bags, patient] = table.embed(timeline.tables[name], bags, members).swapaxes(0, 1)
+        probabilities: np.ndarray = self._session.run(["probabilities"], inputs | self._layers(members))[0]
+        return np.broadcast_to(probabilities, (len(members), *probabilities.shape[1:]))

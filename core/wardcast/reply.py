@@ -1,0 +1,120 @@
+"""What a prediction says."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from wardcast.decisions import Policy
+from wardcast.manifest import CodeSet, Method, Task
+from wardcast.records import Record
+
+
+class Caution(Record):
+    code: str
+    message: str
+
+
+class ModelIdentity(Record):
+    name: str
+    version: str = Field(description="A hash of the bundle's content.")
+    method: Method
+    research_only: bool
+
+
+class Risk(Record):
+    """Statistics of the members' probabilities."""
+
+    mean: float
+    std: float = Field(description="Divides by the number of members.")
+    min: float
+    max: float
+    spread: float = Field(description="max - min")
+    p05: float
+    p50: float
+    p95: float
+    aleatoric: float = Field(description="The mean of p(1-p): uncertainty that more training data would not remove.")
+    epistemic: float = Field(description="std squared: the members' disagreement.")
+
+
+class ClassRisk(Risk):
+    code: str
+    label: str
+    vote_fraction: float = Field(description="The share of members that rank this class first.")
+
+
+class AlertDecision(Record):
+    policy: Policy
+    positive: bool
+    positive_fraction: float = Field(description="The share of members at or above their own threshold.")
+    agreement: float = Field(description="The share of members on the larger side. This is not the risk.")
+    variance: float
+
+
+class ClassDecision(Record):
+    code: str = Field(description="The class that most members rank first.")
+    agreement: float
+
+
+class ClassUncertainty(Record):
+    """In nats, over all classes."""
+
+    entropy: float
+    mutual_information: float = Field(description="The part of the entropy that is the members' disagreement.")
+
+
+class IgnoredEvent(Record):
+    index: int = Field(description="The event's position in the request, from 0.")
+    code: str
+    reason: str
+    hint: str | None = None
+
+
+class InputReport(Record):
+    """`received` equals `used` plus the sum of `ignored`."""
+
+    received: int
+    used: int
+    ignored: dict[str, int]
+    ignored_events: list[IgnoredEvent] = Field(description="The first 100.")
+    latest_event_at: datetime | None = Field(description="The time of the newest event that was used.")
+    missing: list[str] = Field(description="Inputs that nearly every training stay had by this hour.")
+
+
+class Members(Record):
+    probabilities: list[float] = Field(description="For ccs, of the top class.")
+    thresholds: list[float] | None
+    classes: dict[str, list[float]] | None = Field(default=None, description="For ccs, of each of the top classes.")
+
+
+class Prediction(Record):
+    status: Literal["scored", "not_scored"]
+    reason: Literal["insufficient_data", "outside_population"] | None = None
+    task: Task
+    patient_id: str
+    encounter_id: str
+    admitted_at: datetime
+    as_of: datetime
+    purpose: Literal["live", "trial"]
+    model: ModelIdentity
+    samples: int
+    risk: Risk | None = None
+    decision: AlertDecision | ClassDecision | None = None
+    code_set: CodeSet | None = None
+    classes: list[ClassRisk] | None = None
+    class_uncertainty: ClassUncertainty | None = None
+    input: InputReport
+    warnings: list[Caution]
+    members: Members | None = None
+
+    def body(self, *, members: bool = False) -> dict[str, object]:
+        """As JSON, without the fields that belong to the other task or were not asked for."""
+        absent = {"reason"} if self.reason is None else set()
+        if self.task != "ccs":
+            absent |= {"code_set", "classes", "class_uncertainty"}
+        if not members:
+            absent.add("members")
+        body = self.model_dump(mode="json", exclude=absent)
+        if members and self.members and self.members.classes is None:
+            del body["members"]["classes"]
+        return body

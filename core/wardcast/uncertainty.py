@@ -1,0 +1,51 @@
+"""Summaries over members."""
+
+import numpy as np
+from jaxtyping import Float
+
+from wardcast.reply import ClassUncertainty, Risk
+
+
+def summarise(risk: Float[np.ndarray, " members"]) -> Risk:
+    """Aleatoric and epistemic variance add up to the outcome's, mean × (1 - mean) (Rushdi et al. 2019)."""
+    risk = risk.astype(np.float64)
+    low, p05, p50, p95, high = np.quantile(risk, (0, 0.05, 0.5, 0.95, 1)).tolist()
+    std = float(risk.std())
+    return Risk(
+        mean=float(risk.mean()),
+        std=std,
+        min=low,
+        max=high,
+        spread=high - low,
+        p05=p05,
+        p50=p50,
+        p95=p95,
+        aleatoric=float((risk * (1 - risk)).mean()),
+        epistemic=std**2,
+    )
+
+
+def entropy(probabilities: Float[np.ndarray, "*rest classes"]) -> Float[np.ndarray, "*rest"]:
+    wide = probabilities.astype(np.float64)
+    nats: np.ndarray = -(wide * np.log(np.maximum(wide, 1e-300))).sum(axis=-1)
+    return nats
+
+
+def mutual_information(probabilities: Float[np.ndarray, "members *rest classes"]) -> Float[np.ndarray, "*rest"]:
+    """How much a label would tell about which member is right."""
+    mean = probabilities.mean(axis=0, dtype=np.float64)
+    nats: np.ndarray = np.maximum(entropy(mean) - entropy(probabilities).mean(axis=0), 0)
+    return nats
+
+
+def class_uncertainty(probabilities: Float[np.ndarray, "members classes"]) -> ClassUncertainty:
+    return ClassUncertainty(
+        entropy=float(entropy(probabilities.mean(axis=0, dtype=np.float64))),
+        mutual_information=float(mutual_information(probabilities)),
+    )
+
+
+def logit(risk: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+    bounded = np.clip(risk.astype(np.float64), 1e-7, 1 - 1e-7)
+    odds: np.ndarray = np.log(bounded) - np.log1p(-bounded)
+    return odds

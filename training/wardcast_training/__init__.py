@@ -1,0 +1,1 @@
+"""Offline work: data sets, training and evaluation."""
