@@ -1,0 +1,56 @@
+"""Puts the nouns' routes and the middleware together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI
+
+from wardcast import __version__
+from wardcast_service import openapi
+from wardcast_service.health.routes import router as health
+from wardcast_service.loopback import LoopbackOnly
+from wardcast_service.models.routes import router as models
+from wardcast_service.predictions.routes import router as predictions
+from wardcast_service.problems import Renderer, answer_errors
+from wardcast_service.requests_log import RequestsLog
+from wardcast_service.state import Service
+
+ROUTERS = (
+    predictions,
+    models,
+    health,
+    openapi.router,
+)
+# By path prefix, for routes whose errors are not problem details.
+ERROR_RENDERERS: dict[str, Renderer] = {}
+
+
+def create_app(service: Service) -> FastAPI:
+    """The app closes the service when it shuts down."""
+
+    @asynccontextmanager
+    async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
+        yield
+        service.close()
+
+    app = FastAPI(
+        title="wardcast",
+        summary="Clinical risk scores that show how far equally good models disagree.",
+        version=__version__,
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        responses=openapi.problem_responses("default"),
+        generate_unique_id_function=lambda route: route.name,
+        # FastAPI's OpenTelemetry would record paths and exceptions' messages.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.service = service
+    for router in ROUTERS:
+        app.include_router(router)
+    openapi.complete_openapi(app, service.catalogue)
+    # Each wraps those before it.
+    app.add_middleware(LoopbackOnly)
+    answer_errors(app, service.monitor, ERROR_RENDERERS)
+    app.add_middleware(RequestsLog, monitor=service.monitor)
+    return app

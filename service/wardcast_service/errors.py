@@ -1,0 +1,23 @@
+"""What can go wrong in the service, beyond the core's errors. `problems` gives each its HTTP status."""
+
+from wardcast.errors import WardcastError
+
+
+class Forbidden(WardcastError):
+    pass
+
+
+class NotFound(WardcastError):
+    pass
+
+
+class UploadTimedOut(WardcastError):
+    pass
+
+
+class UnsupportedMediaType(WardcastError):
+    pass
+
+
+class DatabaseUnavailable(WardcastError):
+    pass

@@ -1,0 +1,1 @@
+"""Scoring a question, and the record of it."""

@@ -1,0 +1,89 @@
+"""Timelines and members as the small byte strings that the database holds."""
+
+import hashlib
+import json
+import math
+import zlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from wardcast.errors import WardcastError
+from wardcast.request import Question
+from wardcast.timeline import Context, Events, Timeline
+
+INPUT_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class PackedInput:
+    digest: bytes
+    content: bytes
+
+
+def pack_input(question: Question) -> PackedInput:
+    """The resolved timeline, without loss, as JSON columns under zlib. It is the same whichever model is asked.
+
+    Events keep their order, because a reply names them by position. Each code's values lie together, where they
+    compress far better than mixed with the others.
+    """
+    timeline, events = question.timeline, question.timeline.events
+    kinds: dict[tuple[str, str | None], int] = {}
+    kind = [kinds.setdefault(pair, len(kinds)) for pair in zip(events.code, events.unit, strict=True)]
+    steps, delays = np.diff(events.time, prepend=timeline.admitted_at), events.available_at - events.time
+    tick = int(np.gcd.reduce(np.concatenate([steps, delays]))) or 1
+    columns = {
+        "format": INPUT_FORMAT,
+        # With these, no two patients share a row, and one's input can be purged without the other's.
+        "patient_id": question.request.patient_id,
+        "encounter_id": question.request.encounter_id,
+        "admitted_at": timeline.admitted_at,
+        "as_of": timeline.as_of,
+        "context": asdict(timeline.context),
+        "kinds": list(kinds),
+        "kind": kind,
+        "tick": tick,
+        "steps": (steps // tick).tolist(),
+        "delays": (delays // tick).tolist(),
+        "values": [_shortest(value) for value in events.value[np.argsort(kind, kind="stable")].tolist()],
+        "texts": events.text,
+    }
+    content = json.dumps(columns, separators=(",", ":"), ensure_ascii=False).encode()
+    return PackedInput(hashlib.sha256(content).digest(), zlib.compress(content))
+
+
+def unpack_input(content: bytes) -> Timeline:
+    columns: dict[str, Any] = json.loads(zlib.decompress(content))
+    if columns["format"] > INPUT_FORMAT:
+        raise WardcastError("This input was stored by a newer release. Upgrade wardcast.")
+    kinds, kind, tick = columns["kinds"], columns["kind"], columns["tick"]
+    time = columns["admitted_at"] + np.cumsum(np.array(columns["steps"], dtype=np.int64)) * tick
+    value = np.empty(len(kind))
+    value[np.argsort(kind, kind="stable")] = np.array(columns["values"], dtype=np.float64)
+    events = Events(
+        time=time,
+        available_at=time + np.array(columns["delays"], dtype=np.int64) * tick,
+        code=[kinds[at][0] for at in kind],
+        value=value,
+        unit=[kinds[at][1] for at in kind],
+        text=columns["texts"],
+    )
+    return Timeline(columns["admitted_at"], columns["as_of"], Context(**columns["context"]), events)
+
+
+def pack_floats(values: Sequence[float] | Sequence[Sequence[float]]) -> bytes:
+    """Exact for probabilities and thresholds, which are computed in float32."""
+    return np.array(values, dtype="<f4").tobytes()
+
+
+def unpack_floats(content: bytes, samples: int) -> Float[np.ndarray, "rows samples"]:
+    return np.frombuffer(content, dtype="<f4").reshape(-1, samples)
+
+
+def _shortest(value: float) -> float | None:
+    if math.isnan(value):
+        return None
+    return int(value) if value.is_integer() and abs(value) < 1e15 else value

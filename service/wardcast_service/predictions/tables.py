@@ -1,0 +1,80 @@
+from sqlalchemy import JSON, Boolean, Column, Double, ForeignKey, Index, Integer, LargeBinary, Table, Text
+
+from wardcast_service.models.tables import bundles
+from wardcast_service.schema import UtcTime, metadata
+
+# What audits and the worklist read. The rest of a reply is in `replies`, which they never scan.
+predictions = Table(
+    "predictions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("created_at", UtcTime, nullable=False),
+    Column("model_name", Text, nullable=False),
+    Column("model_version", Text, ForeignKey(bundles.c.version), nullable=False),
+    Column("task", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("reason", Text),
+    Column("patient_id", Text, nullable=False),
+    Column("encounter_id", Text, nullable=False),
+    Column("admitted_at", UtcTime, nullable=False),
+    Column("as_of", UtcTime, nullable=False),
+    # From admitted_at to as_of. The two databases subtract times differently.
+    Column("hours", Double, nullable=False),
+    Column("latest_event_at", UtcTime),
+    Column("purpose", Text, nullable=False),
+    Column("samples", Integer, nullable=False),
+    Column("default_samples", Boolean, nullable=False),
+    # As the request gave it, if it did.
+    Column("policy", JSON(none_as_null=True)),
+    Column("default_policy", Boolean, nullable=False),
+    Column("decide_outside_window", Boolean, nullable=False),
+    Column("age", Double),
+    Column("gender", Text),
+    Column("ethnicity", Text),
+    Column("care_unit", Text),
+    Column("bed", Text),
+    Column("label", Text),
+    Column("audit", JSON(none_as_null=True)),
+    Column("mean", Double),
+    Column("std", Double),
+    Column("logit_std", Double),
+    Column("spread", Double),
+    Column("p05", Double),
+    Column("p95", Double),
+    Column("positive", Boolean),
+    Column("positive_fraction", Double),
+    Column("agreement", Double),
+    # For ccs: the class with most votes, and the top classes' codes, likeliest first.
+    Column("decision_code", Text),
+    Column("classes", JSON(none_as_null=True)),
+    # No foreign key, since an input may be purged while this row stays.
+    Column("input_digest", LargeBinary, nullable=False),
+    # Little-endian float32, one for each sample; for ccs, one such row for each of `classes`.
+    Column("members", LargeBinary),
+    Index(None, "patient_id", "encounter_id", "as_of"),
+)
+
+replies = Table(
+    "replies",
+    metadata,
+    Column("prediction_id", Text, ForeignKey(predictions.c.id, ondelete="CASCADE"), primary_key=True),
+    # The reply without its members, as JSON under zlib.
+    Column("content", LargeBinary, nullable=False),
+    Column("thresholds", LargeBinary),
+)
+
+inputs = Table(
+    "inputs",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    Column("last_used_at", UtcTime, nullable=False),
+    Column("content", LargeBinary, nullable=False),
+)
+
+idempotency_keys = Table(
+    "idempotency_keys",
+    metadata,
+    Column("key_digest", LargeBinary, primary_key=True),
+    Column("request_digest", LargeBinary, nullable=False),
+    Column("prediction_id", Text, ForeignKey(predictions.c.id, ondelete="CASCADE"), nullable=False, index=True),
+)

@@ -1,0 +1,117 @@
+"""Every error becomes HTTP here: RFC 9457 problem details, unless its path has a renderer of its own."""
+
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+
+import structlog
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import Field
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from wardcast.errors import BundleError, InputTooLarge, InvalidInput, MalformedInput, Problem, WardcastError
+from wardcast.records import MAX_PROBLEMS, Record, field_path
+from wardcast_service import errors
+from wardcast_service.monitoring import Monitor
+
+log = structlog.get_logger()
+MEDIA_TYPE = "application/problem+json"
+STATUSES: Mapping[type[WardcastError], int] = {
+    MalformedInput: 400,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.UploadTimedOut: 408,
+    InputTooLarge: 413,
+    errors.UnsupportedMediaType: 415,
+    InvalidInput: 422,
+    BundleError: 500,
+    errors.DatabaseUnavailable: 503,
+}
+_HEADERS = {408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
+_ROUTING = {
+    404: "There is no such route. /docs lists them.",
+    405: "This route does not take this method. The Allow header names the one that it takes.",
+}
+
+
+class ProblemDetails(Record):
+    """An error, as in RFC 9457. It repeats no value from the request."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str = Field(description="The cause, and how to mend it.")
+    errors: list[Problem] = Field(description="For a 422: each field that is wrong.")
+    request_id: str | None = Field(description="Also in the X-Request-ID header and in the service's log.")
+
+
+Renderer = Callable[[ProblemDetails], Response]
+
+
+def render_problem(problem: ProblemDetails) -> Response:
+    return JSONResponse(problem.model_dump(mode="json"), problem.status, media_type=MEDIA_TYPE)
+
+
+def describe(error: Exception) -> ProblemDetails:
+    """Only the project's own messages are passed on: any other may quote the input."""
+    if isinstance(error, RequestValidationError):
+        # A location starts with where the field came from (query, header or path) and ends with a list's index.
+        wrong = (Problem(field_path(each["loc"][1:2]), f"{each['msg']}.") for each in error.errors()[:MAX_PROBLEMS])
+        error = InvalidInput(*wrong)
+    if isinstance(error, HTTPException):
+        status = error.status_code
+        detail = _ROUTING.get(status, HTTPStatus(status).description)
+    elif known := [code for kind, code in STATUSES.items() if isinstance(error, kind)]:
+        status, detail = known[0], str(error)
+    else:
+        status, detail = 500, "The service failed. Give its operators the request_id."
+    if status == 500:
+        log.error("internal_error", exc_info=error)
+    return ProblemDetails(
+        title=HTTPStatus(status).phrase,
+        status=status,
+        detail=detail,
+        errors=list(error.problems) if isinstance(error, InvalidInput) else [],
+        request_id=structlog.contextvars.get_contextvars().get("request_id"),
+    )
+
+
+def answer_errors(app: FastAPI, monitor: Monitor, renderers: Mapping[str, Renderer]) -> None:
+    """Covers the routes, and the middleware added before this call. `renderers` is by path prefix, such as /fhir."""
+
+    async def respond(request: Request, error: Exception) -> Response:
+        if isinstance(error, errors.DatabaseUnavailable):
+            monitor.database_errors.inc()
+        problem, path = describe(error), f"{request.scope['path']}/"
+        render = next((each for prefix, each in renderers.items() if path.startswith(f"{prefix}/")), render_problem)
+        response = render(problem)
+        response.headers.update(_HEADERS.get(problem.status, {}))
+        if isinstance(error, HTTPException):
+            response.headers.update(error.headers or {})
+        return response
+
+    # Starlette's own last resort raises the error again, for the server to log with its message.
+    def catching(inner: ASGIApp) -> ASGIApp:
+        async def call(scope: Scope, receive: Receive, send: Send) -> None:
+            started = False
+
+            async def watched(message: Message) -> None:
+                nonlocal started
+                started = True
+                await send(message)
+
+            try:
+                await inner(scope, receive, watched)
+            except Exception as error:
+                if started or scope["type"] != "http":
+                    raise
+                response = await respond(Request(scope), error)
+                await response(scope, receive, send)
+
+        return call
+
+    app.add_exception_handler(HTTPException, respond)
+    app.add_exception_handler(RequestValidationError, respond)
+    app.add_middleware(catching)

@@ -1,0 +1,51 @@
+"""All that a running service holds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+import anyio
+import structlog
+
+from wardcast.catalogue import Catalogue
+from wardcast.runtime import granted_cores
+from wardcast_service.database import Database
+from wardcast_service.monitoring import Monitor
+from wardcast_service.settings import ServiceSettings
+
+log = structlog.get_logger()
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Service:
+    settings: ServiceSettings
+    catalogue: Catalogue
+    database: Database
+    monitor: Monitor
+    scoring_threads: anyio.CapacityLimiter
+
+    @classmethod
+    def open(cls, settings: ServiceSettings) -> Self:
+        """Load the models and bring the database up to date, or raise a `WardcastError` that says why not."""
+        catalogue = Catalogue.load(settings.models, settings.device, max(1, granted_cores() // settings.workers))
+        database = Database(settings.database, settings.database_timeout_seconds)
+        try:
+            database.upgrade()
+        except BaseException:
+            database.close()
+            raise
+        return cls(settings, catalogue, database, Monitor(catalogue), anyio.CapacityLimiter(settings.scoring_threads))
+
+    async def offload(self, work: Callable[[], Result]) -> Result:
+        """Parse and score off the event loop, on threads of their own: reads and probes never wait behind it."""
+        return await anyio.to_thread.run_sync(work, limiter=self.scoring_threads)
+
+    def log_models(self) -> None:
+        for model in self.catalogue.models.values():
+            log.info("model_loaded", model=model.name, version=model.identity.version, provider=model.network.provider)
+        for name, reason in self.catalogue.refused.items():
+            log.error("model_refused", model=name, reason=reason)
+
+    def close(self) -> None:
+        self.database.close()
