@@ -89,8 +89,7 @@ def _about_values(encoder: Encoder, screened: Screened) -> dict[str, str]:
         messages["assumed_unit"] = f"Values with no unit were read in the model's: {names(code[assumed], units=True)}."
     if (outside := (value < low) | (value > high)).any():
         messages["outside_training_range"] = (
-            f"The model was trained on no value as high or low as these, and reads them as the nearest it saw: "
-            f"{names(code[outside])}."
+            f"The model was trained on no value this extreme, so the risk may not reflect it: {names(code[outside])}."
         )
     if (unreadable := screened.fate == Fate.unknown_unit).any():
         messages["unknown_unit"] = f"Values were left out for their unit: {names(screened.code[unreadable])}."

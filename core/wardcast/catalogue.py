@@ -5,11 +5,10 @@ from pathlib import Path
 
 from wardcast.bundle import MANIFEST, Bundle
 from wardcast.errors import BundleError, InvalidInput
-from wardcast.manifest import Task
+from wardcast.names import Device, Task
 from wardcast.records import suggestion
 from wardcast.request import PredictionRequest
 from wardcast.scoring import Model
-from wardcast.settings import Device
 
 REFERENCE_MODELS = Path(__file__).parent / "reference"
 

@@ -36,7 +36,7 @@ def wardcast(
 
 
 def main() -> None:
-    # The matrix products outside ONNX Runtime and PyTorch are small: a second pool of threads only competes with theirs.
+    # NumPy's matrix products here are small: its threads would only compete with ONNX Runtime's and PyTorch's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="wardcast")

@@ -52,11 +52,10 @@ class BayesianEmbeddingTable(EmbeddingTable):
         super().__init__(mean)
         self.shared = False
 
-        @lru_cache(maxsize=CACHE_BYTES // (DRAWS_TOGETHER * mean[0, 0].nbytes))
         def block(token: int, first: int) -> np.ndarray:
             return draw(mean[0, token], scale[0, token], seed, name, range(first, first + DRAWS_TOGETHER), part=token)
 
-        self._block = block
+        self._block = lru_cache(maxsize=CACHE_BYTES // (DRAWS_TOGETHER * 4 * self.width))(block)
 
     def rows(self, tokens: np.ndarray, members: range) -> Float[np.ndarray, "tokens members width"]:
         skip = members.start % DRAWS_TOGETHER

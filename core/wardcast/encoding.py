@@ -61,7 +61,7 @@ class _Scales:
         # Past the last knot `high` is infinite, which leaves all the weight on that knot.
         upper = np.maximum((value - low) / (high - low), 0)
         token, shared = self._first[feature] + below, upper > 0
-        return _joined(Tokens(bag, token, 1 - upper), Tokens(bag[shared], token[shared] + 1, upper[shared]))
+        return joined(Tokens(bag, token, 1 - upper), Tokens(bag[shared], token[shared] + 1, upper[shared]))
 
 
 class Encoder:
@@ -131,6 +131,13 @@ class Encoder:
         hours = min(timeline.hours, self.vocabulary.window_hours)
         return {"hours": hours, "age": timeline.context.age, "height_cm": height}
 
+    def input_means(self, timeline: Timeline, screened: Screened | None = None) -> dict[str, float]:
+        """Each input that is present, with its mean value (NaN for a bare code or text), for monitoring drift."""
+        screened = screened or self.screen(timeline)
+        present, row = np.unique(screened.code[screened.used], return_inverse=True)
+        means = np.bincount(row, screened.value[screened.used]) / np.bincount(row)
+        return {self.vocabulary.codes[at].name: mean for at, mean in zip(present.tolist(), means.tolist(), strict=True)}
+
     def plausible_height(self, centimetres: float) -> bool:
         bounds = self.terminology.find(HEIGHT)
         return bounds is None or bounds.low <= centimetres <= bounds.high
@@ -155,7 +162,7 @@ class Encoder:
         value = np.concatenate([features.statistics.ravel(), bare_age[latest] / HOUR, given])
         found = (self.category(name, getattr(timeline.context, name)) for name in self.vocabulary.context_categories)
         category = np.array([token for token in found if token is not None], dtype=np.intp)
-        return _joined(
+        return joined(
             self._context.place(feature, np.zeros_like(feature), value),
             Tokens(np.zeros_like(category), category, np.ones(len(category))),
         )
@@ -178,5 +185,5 @@ class Encoder:
         return tokens._replace(weight=tokens.weight / np.bincount(tokens.bag, tokens.weight)[tokens.bag])
 
 
-def _joined(*parts: Tokens) -> Tokens:
+def joined(*parts: Tokens) -> Tokens:
     return Tokens(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))

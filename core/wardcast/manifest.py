@@ -1,22 +1,12 @@
 """What a bundle says about itself."""
 
-from typing import Literal
-
 from pydantic import Field, JsonValue
 
 from wardcast.decisions import Policy, RecallPolicy
+from wardcast.names import Method, Task
 from wardcast.records import Record
 
 BUNDLE_FORMAT = 1
-Task = Literal["mortality", "ccs"]
-Method = Literal[
-    "ensemble",
-    "bayesian-embeddings",
-    "bayesian-output",
-    "bayesian-hidden-output",
-    "bayesian-rnn-hidden-output",
-    "fully-bayesian",
-]
 
 
 class CodeSet(Record):

@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Float
 
 from wardcast.draws import draw
-from wardcast.embeddings import BayesianEmbeddingTable, EmbeddingTable
-from wardcast.encoding import Encoded, Table
+from wardcast.embeddings import DRAWS_TOGETHER, BayesianEmbeddingTable, EmbeddingTable
+from wardcast.encoding import Encoded, Table, joined
 from wardcast.errors import BundleError
+from wardcast.names import Device
 from wardcast.runtime import on_device, open_session
-from wardcast.settings import Device
 
 TABLES: tuple[Table, ...] = ("numbers", "codes", "words", "context")
 # One pass holds at most this many bytes of drawn weights, and this many bags over all members and patients.
@@ -40,7 +40,7 @@ class MemberNetwork:
         self._fixed = {name: weights[name] for name in layers if f"{name}.scale" not in weights}
         self._bayesian = {name: (weights[name], weights[f"{name}.scale"]) for name in layers if name not in self._fixed}
         drawn_bytes = sum(mean.nbytes for mean, _ in self._bayesian.values())
-        self._members_in_a_pass = max(1, DRAWN_BYTES // max(drawn_bytes, 1))
+        self._members_in_a_pass = min(DRAWS_TOGETHER, max(1, DRAWN_BYTES // max(drawn_bytes, 1)))
         self._layers = lru_cache(maxsize=2)(self._make_layers)
 
     def __call__(self, timelines: Sequence[Encoded], members: int) -> Float[np.ndarray, "members patients classes"]:
@@ -70,14 +70,14 @@ class MemberNetwork:
 
     def _run(self, timelines: Sequence[Encoded], members: range) -> np.ndarray:
         longest = max(each.bags for each in timelines)
-        inputs = {"present": np.zeros((longest, 1, len(timelines), 1), dtype=bool)}
-        for patient, timeline in enumerate(timelines):
-            inputs["present"][: timeline.bags, 0, patient] = True
+        patients = len(timelines)
+        present = np.arange(longest)[:, None] < np.array([each.bags for each in timelines])
+        inputs = {"present": present[:, None, :, None]}
         for name, table in self._tables.items():
-            shape = (1 if table.shared else len(members), 1 if name == "context" else longest, len(timelines))
-            inputs[name] = np.zeros((*shape, table.width), dtype=np.float32)
-            for patient, timeline in enumerate(timelines):
-                bags = 1 if name == "context" else timeline.bags
-                inputs[name][:, :bags, patient] = table.embed(timeline.tables[name], bags, members).swapaxes(0, 1)
+            bags = 1 if name == "context" else longest
+            tokens = [each.tables[name] for each in timelines]
+            entries = joined(*(each._replace(bag=each.bag * patients + at) for at, each in enumerate(tokens)))
+            embedded = table.embed(entries, bags * patients, members).reshape(bags, patients, -1, table.width)
+            inputs[name] = np.ascontiguousarray(embedded.transpose(2, 0, 1, 3))
         probabilities: np.ndarray = self._session.run(["probabilities"], inputs | self._layers(members))[0]
         return np.broadcast_to(probabilities, (len(members), *probabilities.shape[1:]))

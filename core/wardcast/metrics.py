@@ -121,5 +121,5 @@ def estimate(value: float, resampled: Float[np.ndarray, " rounds"]) -> Estimate:
     return Estimate(value=value, low=low, high=high)
 
 
-def _ratio(part: float, whole: float) -> float:
+def _ratio(part: float | np.integer, whole: float | np.integer) -> float:
     return float(part / whole) if whole else np.nan

@@ -6,7 +6,8 @@ from typing import Literal
 from pydantic import Field
 
 from wardcast.decisions import Policy
-from wardcast.manifest import CodeSet, Method, Task
+from wardcast.manifest import CodeSet
+from wardcast.names import Method, Task
 from wardcast.records import Record
 
 

@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from wardcast.decisions import Policy
 from wardcast.errors import InvalidInput
-from wardcast.manifest import Task
+from wardcast.names import Task
 from wardcast.records import Record, validate
 from wardcast.reply import Caution
 from wardcast.settings import ScoringSettings
@@ -35,9 +35,9 @@ def _number(sent: object) -> object:
         return float(sent)
     if sent is None or (isinstance(sent, str) and not sent.strip()):
         return None
-    if isinstance(sent, str) and len(sent) < 64 and (match := _NUMBER.fullmatch(sent)):
-        if math.isfinite(number := float(match[2])):
-            return sent if match[1] else number
+    match = _NUMBER.fullmatch(sent) if isinstance(sent, str) and len(sent) < 64 else None
+    if match and math.isfinite(number := float(match[2])):
+        return sent if match[1] else number
     raise ValueError('Expected a finite number, like 7.4, "7.4" or "<0.01", with a decimal point and no unit')
 
 

@@ -7,7 +7,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from wardcast.documents import GZIP_MAGIC
 from wardcast.errors import MalformedInput, WardcastError
@@ -40,7 +40,7 @@ def documents_in(file: Path, limit: int) -> Iterator[tuple[int | None, bytes]]:
         raise MalformedInput(f"{file} is empty. Write one JSON request on each line.")
 
 
-def _lines(stream: io.BufferedReader, limit: int) -> Iterator[bytes]:
+def _lines(stream: "io.BufferedReader[Any]", limit: int) -> Iterator[bytes]:
     encoding = json.detect_encoding(stream.peek(4)[:4])
     # Bytes that are not UTF-8 pass through, so that only their own line fails.
     with io.TextIOWrapper(cast("IO[bytes]", stream), encoding, errors="surrogateescape") as text:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from wardcast.errors import DeviceError
-from wardcast.settings import Device
+from wardcast.names import Device
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 

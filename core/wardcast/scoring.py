@@ -12,10 +12,10 @@ from wardcast.encoding import Encoder
 from wardcast.errors import InvalidInput
 from wardcast.manifest import Population
 from wardcast.members import MemberNetwork
+from wardcast.names import Device
 from wardcast.reply import AlertDecision, Caution, ClassDecision, ClassRisk, Members, ModelIdentity, Prediction
 from wardcast.request import Question
 from wardcast.screening import Screened
-from wardcast.settings import Device
 from wardcast.timeline import Timeline
 from wardcast.times import to_datetime
 from wardcast.uncertainty import class_uncertainty, summarise

@@ -1,15 +1,15 @@
 """What a site sets for scoring, from flags or `WARDCAST_*` variables. The service adds its own settings to these."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from wardcast.errors import WardcastError
+from wardcast.names import Device
 
-Device = Literal["auto", "cpu", "cuda"]
 MAX_DRAWS = 1000
 
 

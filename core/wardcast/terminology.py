@@ -1,4 +1,4 @@
-"""Measurements: their names, LOINC codes, units and plausible ranges. Each bundle keeps the copy it was trained with."""
+"""Measurements: their names, LOINC codes, units and plausible ranges. Each bundle keeps its own copy."""
 
 import csv
 import re

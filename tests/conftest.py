@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import made_up
+import pytest
+
+hypothesis.settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_site_settings():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("WARDCAST_")]:
+            patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("The real data sets are not in ../shared/data.")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    """A small made-up data set with both tasks' labels."""
+    return made_up.dataset(tmp_path_factory.mktemp("cohort") / "dataset")
+
+
+@pytest.fixture(scope="session")
+def models_dir(cohort, tmp_path_factory):
+    """Four small bundles trained on `cohort`, named as the reference models. Each ensemble has 5 members."""
+    folder = tmp_path_factory.mktemp("models")
+    for task in ("mortality", "ccs"):
+        made_up.train(cohort, folder / f"{task}-bayesian", task, "bayesian-embeddings")
+        made_up.train(cohort, folder / f"{task}-ensemble", task, "ensemble", members=5)
+    return folder

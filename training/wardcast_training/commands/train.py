@@ -1,0 +1,33 @@
+"""`wardcast train`: a data set to a bundle."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wardcast.names import Device, Method, Task
+
+
+def train(
+    dataset: Annotated[Path, typer.Argument(help="A folder written by `wardcast prepare`.")],
+    out: Annotated[Path, typer.Option(help="The folder to write the bundle to. Its name is the model's.")],
+    task: Annotated[Task, typer.Option()] = "mortality",
+    method: Annotated[Method, typer.Option()] = "bayesian-embeddings",
+    members: Annotated[
+        int | None, typer.Option(min=1, max=1000, help="An ensemble's size (20), or a Bayesian model's draws (1000).")
+    ] = None,
+    recipe: Annotated[str, typer.Option(help="default, paper, or a JSON or TOML file.")] = "default",
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    device: Annotated[Device, typer.Option(envvar="WARDCAST_DEVICE")] = "auto",
+    validated: Annotated[
+        bool, typer.Option("--validated", help="Your site vouches for clinical use: do not mark it research_only.")
+    ] = False,
+) -> None:
+    """Train a model. If it is stopped, the same command goes on from its last epoch."""
+    from wardcast_training import training
+    from wardcast_training.dataset import Dataset
+    from wardcast_training.recipe import load_recipe
+
+    plan = training.Plan(task, method, load_recipe(recipe, task, method), seed, members, device, not validated)
+    bundle = training.train(Dataset(dataset), plan, out)
+    typer.echo(f"{out} {bundle.version}")

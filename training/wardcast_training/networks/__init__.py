@@ -1,0 +1,1 @@
+"""The network in PyTorch, and the same network as an ONNX graph."""

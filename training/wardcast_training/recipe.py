@@ -1,0 +1,126 @@
+"""Every choice that shapes a model, apart from its data and its seed."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from wardcast.errors import InvalidInput, WardcastError
+from wardcast.names import Method, Task
+from wardcast.records import Record, validate
+from wardcast.vocabulary import STATISTICS, Statistic
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+Layer = Literal["embeddings", "lstm", "hidden", "output"]
+BAYESIAN_LAYERS: dict[Method, tuple[Layer, ...]] = {
+    "ensemble": (),
+    "bayesian-embeddings": ("embeddings",),
+    "bayesian-output": ("output",),
+    "bayesian-hidden-output": ("hidden", "output"),
+    "bayesian-rnn-hidden-output": ("lstm", "hidden", "output"),
+    "fully-bayesian": ("embeddings", "lstm", "hidden", "output"),
+}
+
+
+class Recipe(Record):
+    """The fields are described in docs/training.md."""
+
+    bag_hours: Annotated[float, Field(ge=0.25)] = 6
+    pooling: Literal["sum", "mean"] = "sum"
+    knots: Annotated[int, Field(ge=2, le=64)] = 6
+    statistics: tuple[Statistic, ...] = STATISTICS
+    min_stays: PositiveInt = 10
+    max_codes: PositiveInt = 4000
+    max_words: NonNegativeInt = 10_000
+    cuts: PositiveInt = 6
+
+    embedding_width: PositiveInt = 16
+    embedding_multiplier: PositiveFloat | None = None
+    embedding_init: NonNegativeFloat = 0.01
+    lstm_width: PositiveInt = 24
+    lstm_layers: Annotated[int, Field(ge=1, le=3)] = 1
+    hidden_width: NonNegativeInt = 32
+    skip: bool = True
+
+    prior: Literal["normal", "laplace"] = "normal"
+    prior_scale: PositiveFloat = 0.05
+    prior_on_fixed_weights: bool = False
+    initial_scale: PositiveFloat = 0.02
+    kl_weight: NonNegativeFloat = 0.1
+    annealing_steps: PositiveInt = 1
+    bias_uncertainty: bool = False
+
+    batch_size: PositiveInt = 64
+    learning_rate: PositiveFloat = 1.5e-3
+    scale_learning_rate: PositiveFloat | None = 0.02
+    clip_norm: PositiveFloat = 7.29
+    code_dropout: Share = 0.2
+    group_lasso: NonNegativeFloat = 0.002
+    smoothness: NonNegativeFloat = 0.0
+    averaging: Share = 0.99
+    epochs: PositiveInt = 40
+    patience: PositiveInt = 6
+    folds: Annotated[int, Field(ge=2)] = 10
+    vary: Literal["seed", "fold"] = "fold"
+
+
+# Table 6 of Dusenberry et al. 2020.
+_PAPER_COLUMNS = (
+    "batch_size learning_rate annealing_steps prior_scale embedding_width embedding_multiplier lstm_width "
+    "hidden_width bias_uncertainty"
+)
+_PAPER_ROWS: dict[Method, tuple[float, ...]] = {
+    "ensemble": (256, 3.035e-4, 1, 1.0, 32, 0.858, 1024, 512, False),
+    "bayesian-embeddings": (256, 1.238e-3, 972_200, 0.292, 32, 0.858, 1024, 512, False),
+    "bayesian-output": (256, 1.647e-4, 878_200, 0.149, 32, 0.858, 1024, 512, False),
+    "bayesian-hidden-output": (256, 2.710e-4, 991_200, 0.149, 32, 0.858, 1024, 512, False),
+    "bayesian-rnn-hidden-output": (512, 1.488e-3, 634_200, 0.252, 32, 1.291, 16, 0, True),
+    "fully-bayesian": (128, 1.265e-3, 998_300, 0.162, 256, 1.061, 16, 0, True),
+}
+_PAPER: dict[str, Any] = {
+    "bag_hours": 24,
+    "pooling": "mean",
+    "knots": 5,
+    "statistics": (),
+    "embedding_init": 0.1,
+    "skip": False,
+    "initial_scale": 0.049,
+    "kl_weight": 1,
+    "scale_learning_rate": None,
+    "code_dropout": 0,
+    "group_lasso": 0,
+    "smoothness": 0,
+    "averaging": 0,
+    "epochs": 200,
+    "patience": 10,
+    "vary": "seed",
+}
+
+
+def load_recipe(name: str, task: Task, method: Method) -> Recipe:
+    """`default`, `paper`, or a JSON or TOML file of the fields that differ from its `base`, one of those two."""
+    if name in ("default", "paper"):
+        return Recipe(**_base(name, task, method))
+    path = Path(name)
+    if not path.is_file():
+        raise WardcastError(f"There is no recipe file {path}. --recipe takes default, paper, or a JSON or TOML file.")
+    try:
+        content = path.read_bytes()
+        text = content.decode(json.detect_encoding(content))
+        fields = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+    except ValueError as error:
+        raise WardcastError(f"The recipe {path} is not valid JSON or TOML: {error}.") from None
+    if (base := fields.pop("base", "default")) not in ("default", "paper"):
+        raise WardcastError(f"The recipe {path} has a wrong base. It must be default or paper.")
+    try:
+        return validate(Recipe, _base(base, task, method) | fields)
+    except InvalidInput as error:
+        raise WardcastError(f"The recipe {path} is wrong. {error}") from None
+
+
+def _base(name: str, task: Task, method: Method) -> dict[str, Any]:
+    if name == "paper":
+        return _PAPER | dict(zip(_PAPER_COLUMNS.split(), _PAPER_ROWS[method], strict=True))
+    return {}
