@@ -7,7 +7,8 @@ from pydantic import Field
 from wardcast.catalogue import Catalogue
 from wardcast.decisions import Policy
 from wardcast.example import example_request
-from wardcast.manifest import CodeSet, Population, Task, TrainingData
+from wardcast.manifest import CodeSet, Population, TrainingData
+from wardcast.names import Task
 from wardcast.records import Record
 from wardcast.reply import ModelIdentity
 from wardcast.scoring import Model
