@@ -41,7 +41,7 @@ _PAGE = """<!doctype html>
 </html>
 """
 # Unless told not to, Swagger UI sends the document's address to an online validator.
-_START = 'SwaggerUIBundle({url: "/openapi.json", dom_id: "#api", validatorUrl: null, deepLinking: true});'
+_START = 'SwaggerUIBundle({url: "/openapi.json", dom_id: "#api", validatorUrl: null});'
 
 router = APIRouter(prefix="/docs", include_in_schema=False)
 

@@ -82,7 +82,7 @@ def serve(models_dir, database_location, tmp_path):
     def serve(*flags, **variables):
         log_file = tmp_path / f"serve-{len(servers)}.log"
         command = [sys.executable, "-m", "wardcast", "serve", "--port", "0", *flags]
-        defaults = {"WARDCAST_MODELS": str(models_dir), "WARDCAST_DATABASE": database_location}
+        defaults = {"WARDCAST_MODELS": str(models_dir), "WARDCAST_DATABASE": database_location, "TMPDIR": str(tmp_path)}
         with log_file.open("w") as log:
             process = subprocess.Popen(command, stderr=log, cwd=tmp_path, env=os.environ | defaults | variables)
         servers.append(server := Server(process, log_file))

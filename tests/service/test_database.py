@@ -1,10 +1,6 @@
 import sqlite3
-import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
-from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -138,35 +134,3 @@ def test_any_timeline_comes_back_as_it_was_stored(rows, admitted_at, as_of):
     assert (back.events.time.tolist(), back.events.available_at.tolist()) == (time, available_at)
     assert (back.events.code, back.events.unit, back.events.text) == (code, unit, texts)
     np.testing.assert_array_equal(back.events.value, value)
-
-
-def physionet_request(name, content):
-    admitted_at, events = datetime(2025, 3, 1, 8, tzinfo=UTC), []
-    for line in content.decode().splitlines()[1:]:
-        clock, code, value = line.split(",")
-        if code not in ("", "RecordID", "Age", "Gender", "ICUType") and value != "-1":
-            time = admitted_at + timedelta(hours=int(clock[:2]), minutes=int(clock[3:]))
-            events.append({"time": time.isoformat(), "code": code, "value": float(value)})
-    times = {"admitted_at": admitted_at.isoformat(), "as_of": (admitted_at + timedelta(hours=48)).isoformat()}
-    return made_up.request(patient_id=name, encounter_id=f"E-{name}", events=events, samples=200, **times)
-
-
-def test_a_stored_48_hour_prediction_takes_under_6_kb(start, shared_data, tmp_path):
-    file = tmp_path / "w.db"
-    client = start(database=str(file))
-
-    def size_after(stays):
-        for stay in stays:
-            reply = client.post(URL, json=stay, headers={"Idempotency-Key": stay["patient_id"]})
-            assert reply.status_code == 201
-        with closing(sqlite3.connect(file)) as connection:
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        return file.stat().st_size
-
-    with tarfile.open(shared_data / "physionet2012" / "set-b.tar.gz") as archive:
-        files = islice((each for each in archive if each.name.endswith(".txt")), 301)
-        first, *stays = (physionet_request(Path(each.name).stem, archive.extractfile(each).read()) for each in files)
-    with_the_bundle = size_after([first])
-    each = (size_after(stays) - with_the_bundle) / len(stays)
-    print(f"{each:.0f} bytes a prediction")
-    assert each < 6000

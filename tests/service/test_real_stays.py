@@ -1,0 +1,83 @@
+"""Stays of PhysioNet's set B, read here without the project's reader and sent through HTTP."""
+
+import sqlite3
+import tarfile
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import made_up
+from wardcast_training.offline import score_stays
+from wardcast_training.sources.physionet2012 import prepare
+
+STAYS = 200
+
+
+def as_request(content):
+    rows = [line.split(",") for line in content.decode().splitlines()[1:]]
+    facts = {name: float(value) for _, name, value in rows if value != "-1"}
+    events = [
+        {"time": made_up.at(int(clock[:2]) + int(clock[3:]) / 60), "code": name, "value": float(value)}
+        for clock, name, value in rows
+        if name not in ("", "RecordID", "Age", "Gender", "Height", "ICUType") and value != "-1"
+    ]
+    context = {
+        "age": facts["Age"],
+        "gender": {0: "female", 1: "male"}.get(facts.get("Gender")),
+        "care_unit": {1: "CCU", 2: "CSRU", 3: "MICU", 4: "SICU"}[facts["ICUType"]],
+        "height_cm": facts.get("Height"),
+    }
+    record = f"{facts['RecordID']:.0f}"
+    return made_up.request(patient_id=record, encounter_id=record, as_of=made_up.at(48), context=context, events=events)
+
+
+@pytest.fixture(scope="module")
+def source(shared_data, tmp_path_factory):
+    """The first stays of sets A and B, laid out as the publisher does."""
+    folder, published = tmp_path_factory.mktemp("physionet"), shared_data / "physionet2012"
+    for name, stays in (("a", 10), ("b", STAYS)):
+        (folder / f"set-{name}").mkdir()
+        (folder / f"Outcomes-{name}.txt").write_bytes((published / f"Outcomes-{name}.txt").read_bytes())
+        with tarfile.open(published / f"set-{name}.tar.gz") as archive:
+            for each in islice((each for each in archive if each.isfile()), stays):
+                (folder / f"set-{name}" / Path(each.name).name).write_bytes(archive.extractfile(each).read())
+    return folder
+
+
+@pytest.fixture(scope="module")
+def stays(source):
+    return [as_request(file.read_bytes()) for file in sorted((source / "set-b").iterdir())]
+
+
+def test_http_gives_the_offline_evaluations_numbers(client, service, source, stays, tmp_path):
+    held_out = prepare(source, tmp_path / "dataset", ["a"], ["b"], 0.2).stays("held_out")
+    offline = score_stays(service.catalogue.models["mortality-bayesian"], islice(held_out, 50), 48)
+    requests = {stay["encounter_id"]: stay for stay in stays}
+    replies = [
+        client.post("/v1/predictions?include=members", json=requests[stay.encounter_id]).json()
+        for stay in offline.stays
+    ]
+    assert len(replies) > 40
+    served = np.array([reply["members"]["probabilities"] for reply in replies]).T
+    np.testing.assert_allclose(served, offline.probabilities[:, :, 1], rtol=0, atol=1e-5)
+
+
+def test_a_stored_48_hour_prediction_takes_under_6_kb(start, stays, tmp_path):
+    file = tmp_path / "w.db"
+    client = start(database=str(file))
+
+    def size_after(some):
+        for stay in some:
+            reply = client.post("/v1/predictions", json=stay, headers={"Idempotency-Key": stay["patient_id"]})
+            assert reply.json()["samples"] == 200
+        with closing(sqlite3.connect(file)) as connection:
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return file.stat().st_size
+
+    with_the_bundle = size_after(stays[:1])
+    each = (size_after(stays[1:]) - with_the_bundle) / len(stays[1:])
+    print(f"{each:.0f} bytes a prediction, with {np.mean([len(stay['events']) for stay in stays]):.0f} events")
+    assert each < 6000
