@@ -5,6 +5,8 @@ import socket
 import subprocess
 import sys
 import time
+import urllib.error
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -64,7 +66,7 @@ def test_workers_share_keys_and_metrics_and_end_with_their_parent(serve):
     pytest.fail("The workers still hold the port.")
 
 
-def test_stalled_and_oversized_uploads_are_answered_before_they_end(serve):
+def test_stalled_and_oversized_uploads_get_their_answer(serve):
     server = serve(WARDCAST_BODY_TIMEOUT_SECONDS="1", WARDCAST_MAX_BODY_BYTES="100")
     for rest, status in [
         (b"Content-Length: 50\r\n\r\n{", b"408"),
@@ -74,6 +76,8 @@ def test_stalled_and_oversized_uploads_are_answered_before_they_end(serve):
         with socket.create_connection(("127.0.0.1", port_of(server)), timeout=60) as connection:
             connection.sendall(b"POST /v1/predictions HTTP/1.1\r\nHost: localhost\r\n" + rest)
             assert connection.recv(1024).split()[1] == status
+    with pytest.raises(urllib.error.HTTPError, match="413"):
+        urllib.request.urlopen(f"{server.url}/v1/predictions", b" " * 2**24, timeout=60)
 
 
 def test_a_port_in_use_is_one_message(tmp_path):
