@@ -1,3 +1,48 @@
-def evaluate() -> None:
-    """Measure bundles on a data set's held-out patients."""
-    raise NotImplementedError
+"""`wardcast evaluate`: a data set and bundles to a report."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from wardcast.errors import WardcastError
+from wardcast.names import Device
+
+
+def evaluate(
+    dataset: Annotated[Path, typer.Argument(help="A folder written by `wardcast prepare`.")],
+    bundles: Annotated[list[Path], typer.Argument(help="Bundles' folders, or names of reference models.")],
+    out: Annotated[Path, typer.Option(help="The folder for report.html, metrics.json and predictions.parquet.")],
+    split: Annotated[Literal["held_out", "tuning", "train"], typer.Option(help="The patients to score.")] = "held_out",
+    hours: Annotated[
+        list[str] | None,
+        typer.Option(help="Hours since admission, as 24,48. Default: 6, 12, 24, and the data set's own."),
+    ] = None,
+    replay_encounters: Annotated[
+        int, typer.Option(min=0, help="How many encounters to replay by the hour, drawn at random. 0 skips it.")
+    ] = 400,
+    logistic: Annotated[bool, typer.Option(help="Fit a logistic regression on the training split, to compare.")] = True,
+    bootstraps: Annotated[int, typer.Option(min=100, help="Resamples behind each interval.")] = 1000,
+    seed: Annotated[int, typer.Option(min=0, help="For the resamples and the replay's sample.")] = 0,
+    device: Annotated[Device, typer.Option(envvar="WARDCAST_DEVICE")] = "auto",
+) -> None:
+    """Measure bundles on a data set's held-out patients, and write a report."""
+    from wardcast_training.dataset import Dataset
+    from wardcast_training.evaluation import files, study
+    from wardcast_training.evaluation.accuracy import Resampling
+    from wardcast_training.progress import say
+
+    try:
+        chosen = tuple(float(hour) for listed in hours or () for hour in listed.split(","))
+    except ValueError:
+        raise WardcastError("--hours takes numbers with commas between them, such as 24,48.") from None
+    if replay_encounters == 1:
+        raise WardcastError("--replay-encounters must leave room for a death and a survivor. Give 2 or more, or 0.")
+    files.check_out(out)
+    protocol = study.Protocol(split, chosen, replay_encounters, logistic, Resampling(bootstraps, seed))
+    evaluation = study.evaluate(Dataset(dataset), files.load_models(bundles, device), protocol)
+    files.write_evaluation(evaluation, "", out)
+    for each in evaluation.bundles:
+        for caveat in each.results.warnings:
+            say(f"Warning: {each.name}: {caveat.message}")
+    typer.echo(out / files.REPORT)

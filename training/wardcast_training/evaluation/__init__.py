@@ -1,0 +1,1 @@
+"""The numbers of `wardcast evaluate`. Nothing here draws; see `report`."""

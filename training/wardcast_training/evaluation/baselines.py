@@ -1,0 +1,132 @@
+"""What a mortality model has to beat: a logistic regression, and the scores that the site already has."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from jaxtyping import Bool, Float
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+
+from wardcast.encoding import Encoder
+from wardcast.metrics import BinaryMetrics
+from wardcast.vocabulary import STATISTICS
+from wardcast_training.dataset import SCORE_PREFIX, Stay
+from wardcast_training.evaluation.accuracy import Comparison, Resampling, compare
+from wardcast_training.evaluation.calibration import NetBenefit, net_benefit
+from wardcast_training.evaluation.predictions import Predictions
+
+LOGISTIC = "logistic regression"
+FOLDS = 5
+PENALTIES = (0.001, 0.003, 0.01, 0.03, 0.1, 1.0)
+# The commonest inputs only, so that the table fits in memory whatever the vocabulary.
+MOST_NUMBERS = 100
+MOST_CODES = 400
+
+
+class Baseline(Comparison):
+    kind: Literal["logistic", "site_score"]
+    net_benefit: NetBenefit | None = None
+
+
+def logistic_risks(
+    encoder: Encoder, training: Iterable[Stay], evaluated: Iterable[Stay], hour: float
+) -> dict[str, float] | None:
+    """The risk for each evaluated encounter, or None where training has too few of either outcome.
+
+    Clipping, scaling and the penalty are all learned from `training` alone.
+    """
+    columns = _Columns(encoder, hour)
+    fitted = [(columns(stay), stay.died) for stay in training if stay.died is not None and stay.open_at(hour)]
+    died = np.array([outcome for _, outcome in fitted], dtype=bool)
+    if min(died.sum(), (~died).sum()) < FOLDS:
+        return None
+    table = np.stack([row for row, _ in fitted])
+    varies = np.fmax.reduce(table) > np.fmin.reduce(table)
+    if not varies.any():
+        return None
+    low, high = np.nanquantile(table[:, varies], (0.01, 0.99), axis=0)
+    clipped = np.clip(table[:, varies], low, high)
+    centre, scale = np.nanmean(clipped, axis=0), np.nanstd(clipped, axis=0)
+
+    def standard(rows: np.ndarray) -> np.ndarray:
+        return np.nan_to_num((np.clip(rows[:, varies], low, high) - centre) / np.where(scale > 1e-9, scale, 1))
+
+    search = GridSearchCV(LogisticRegression(max_iter=1000), {"C": PENALTIES}, scoring="neg_log_loss", cv=FOLDS)
+    search.fit(standard(table), died)
+    rows = {stay.encounter_id: columns(stay) for stay in evaluated if stay.open_at(hour)}
+    risks = search.predict_proba(standard(np.stack(list(rows.values()))))[:, 1].tolist() if rows else []
+    return dict(zip(rows, risks, strict=True))
+
+
+def site_scores(encounters: pl.DataFrame) -> dict[str, dict[str, float]]:
+    """Each `score_*` column's numbers, by encounter ID."""
+    scores = {}
+    for column in (name for name in encounters.columns if name.startswith(SCORE_PREFIX)):
+        numbers = encounters.select("encounter_id", score=pl.col(column).cast(pl.Float64, strict=False))
+        scores[column.removeprefix(SCORE_PREFIX)] = dict(numbers.filter(pl.col("score").is_finite()).iter_rows())
+    return scores
+
+
+def against_baselines(
+    known: Predictions,
+    logistic: Mapping[str, float] | None,
+    scores: Mapping[str, Mapping[str, float]],
+    resampling: Resampling,
+) -> dict[str, Baseline]:
+    """Each is compared on the encounters that both it and the bundle scored."""
+    baselines = {}
+    for name, values in ({LOGISTIC: logistic or {}} | dict(scores)).items():
+        other = np.array([values.get(each, np.nan) for each in known.encounter_ids], dtype=np.float64)
+        if (both := ~np.isnan(other)).any():
+            baselines[name] = _baseline(known.mean[both, 1], other[both], known.died[both], name, resampling)
+    return baselines
+
+
+def _baseline(
+    risk: Float[np.ndarray, " n"],
+    other: Float[np.ndarray, " n"],
+    died: Bool[np.ndarray, " n"],
+    name: str,
+    resampling: Resampling,
+) -> Baseline:
+    own = BinaryMetrics(risk, died)
+    if name == LOGISTIC:
+        compared = compare(own, BinaryMetrics(other, died), len(died), resampling)
+        return Baseline(**dict(compared), kind="logistic", net_benefit=net_benefit(other, died))
+
+    # Points are no probabilities: only their order is judged.
+    levels, rank = np.unique(other, return_inverse=True)
+    of_ranks = BinaryMetrics(rank / len(levels), died)
+
+    def ranking(sample: np.ndarray) -> dict[str, float]:
+        return {metric: value for metric, value in of_ranks(sample).items() if metric.startswith("auc_")}
+
+    return Baseline(**dict(compare(own, ranking, len(died), resampling)), kind="site_score")
+
+
+class _Columns:
+    """A stay as one row: whole-stay statistics, which inputs were present, and the context. Absent is NaN."""
+
+    def __init__(self, encoder: Encoder, hour: float) -> None:
+        self._encoder, self._hour = encoder, hour
+        codes = encoder.vocabulary.codes
+        commonest = sorted(range(len(codes)), key=lambda at: -codes[at].stays)
+        self._numbers = [at for at in commonest if codes[at].kind in ("level", "amount")][:MOST_NUMBERS]
+        self._codes = commonest[:MOST_CODES]
+
+    def __call__(self, stay: Stay) -> Float[np.ndarray, " columns"]:
+        encoder, timeline = self._encoder, stay.timeline.at_hour(self._hour)
+        screened = encoder.screen(timeline)
+        features = encoder.features(timeline, screened)
+        statistics = np.full((len(encoder.vocabulary.codes), len(STATISTICS)), np.nan)
+        statistics[features.statistics_code] = features.statistics
+        present = np.bincount(screened.code[screened.used], minlength=len(statistics)) > 0
+        categories = [
+            encoder.category(name, getattr(timeline.context, name)) == encoder.category(name, each)
+            for name, known in encoder.vocabulary.context_categories.items()
+            for each in known
+        ]
+        context = np.array([*encoder.context_numbers(timeline, screened).values(), *categories], dtype=np.float64)
+        return np.concatenate([statistics[self._numbers].ravel(), present[self._codes], context])

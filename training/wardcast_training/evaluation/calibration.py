@@ -1,0 +1,93 @@
+"""Whether a stated risk is the real one, and whether acting on it does more good than harm."""
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from wardcast.metrics import Estimate
+from wardcast.records import Record
+from wardcast.uncertainty import logit
+from wardcast_training.evaluation.accuracy import Resampling
+
+MOST_BINS = 10
+SMALLEST_BIN = 20
+BENEFIT_THRESHOLDS = np.arange(1, 61) / 100
+_Z = 1.959964
+
+
+class RiskBin(Record):
+    encounters: int
+    predicted: float
+    observed: Estimate
+
+
+class Calibration(Record):
+    """`intercept` is fitted with the slope held at 1. `bins` are of equal size, with Wilson intervals."""
+
+    slope: Estimate
+    intercept: Estimate
+    bins: list[RiskBin]
+
+
+class NetBenefit(Record):
+    thresholds: list[float]
+    model: list[float]
+    alert_on_all: list[float]
+
+
+def calibrate(
+    risk: Float[np.ndarray, " encounters"], died: Bool[np.ndarray, " encounters"], resampling: Resampling
+) -> Calibration:
+    odds = logit(risk)
+    fitted = resampling(lambda sample: slope_and_intercept(odds[sample], died[sample]), len(risk))
+    if fitted["slope"].value is None:
+        fitted["slope"] = Estimate(value=None, reason="Undefined: the risks of the two outcomes do not overlap.")
+    # Cut by value, not by position, so that equal risks share a bin whatever their order.
+    count = min(MOST_BINS, max(len(risk) // SMALLEST_BIN, 1))
+    place = np.searchsorted(np.quantile(risk, np.arange(1, count) / count), risk)
+    bins = [
+        RiskBin(encounters=int(own.sum()), predicted=risk[own].mean(), observed=wilson(died[own]))
+        for own in place == np.unique(place)[:, None]
+    ]
+    return Calibration(slope=fitted["slope"], intercept=fitted["intercept"], bins=bins)
+
+
+def slope_and_intercept(odds: Float[np.ndarray, " n"], died: Bool[np.ndarray, " n"]) -> dict[str, float]:
+    """Logistic regressions of the outcome on the predicted log-odds."""
+    if died.all() or not died.any():
+        return {"slope": np.nan, "intercept": np.nan}
+    ones, slope = np.ones((1, len(odds))), np.nan
+    if odds[died].min() < odds[~died].max() and odds[~died].min() < odds[died].max():
+        scale = odds.std()
+        slope = _newton(np.vstack([(odds - odds.mean()) / scale, ones]), np.zeros(len(odds)), died) / scale
+    return {"slope": slope, "intercept": _newton(ones, odds, died)}
+
+
+def wilson(happened: Bool[np.ndarray, " n"]) -> Estimate:
+    share, pull = happened.mean(), _Z**2 / len(happened)
+    centre = (share + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return Estimate(value=share, low=np.clip(centre - half, 0, share), high=np.clip(centre + half, share, 1))
+
+
+def net_benefit(risk: Float[np.ndarray, " encounters"], died: Bool[np.ndarray, " encounters"]) -> NetBenefit:
+    """True alerts per encounter, less the false ones weighted by the threshold's odds."""
+    gain = np.where(died, 1, -(BENEFIT_THRESHOLDS / (1 - BENEFIT_THRESHOLDS))[:, None])
+    return NetBenefit(
+        thresholds=BENEFIT_THRESHOLDS.tolist(),
+        model=(gain * (risk >= BENEFIT_THRESHOLDS[:, None])).mean(axis=1).tolist(),
+        alert_on_all=gain.mean(axis=1).tolist(),
+    )
+
+
+def _newton(design: Float[np.ndarray, "terms n"], offset: np.ndarray, died: np.ndarray) -> float:
+    """The first term's coefficient. scikit-learn takes no offset, and is too slow to call for each resample."""
+    coefficients = np.zeros(len(design))
+    for _ in range(200):
+        risk = 0.5 + 0.5 * np.tanh((coefficients @ design + offset) / 2)
+        curvature = (design * (risk * (1 - risk))) @ design.T + 1e-12 * np.eye(len(design))
+        step = np.linalg.solve(curvature, design @ (died - risk))
+        # A full step can overshoot without end when the risks are far off.
+        coefficients += step / max(1.0, np.abs(step).max())
+        if np.abs(step).max() < 1e-5:
+            return float(coefficients[0])
+    return np.nan

@@ -1,0 +1,89 @@
+"""Reasons not to take a bundle's figures at face value."""
+
+from collections.abc import Iterator
+
+from wardcast.bundle import Bundle
+from wardcast.manifest import Manifest
+from wardcast.records import Record
+from wardcast_training.dataset import Dataset, Split
+from wardcast_training.evaluation.accuracy import AtHour
+from wardcast_training.evaluation.inputs import Inputs
+
+ENOUGH_DEATHS = 100
+ENOUGH_ENCOUNTERS = 200
+WELL_UNDERSTOOD = 0.8
+MANY_LEFT_OUT = 0.05
+
+
+class Caveat(Record):
+    """A serious one means that the figures may be wrong, not merely imprecise."""
+
+    code: str
+    message: str
+    serious: bool = False
+
+
+def provenance_caveats(manifest: Manifest, dataset: Dataset, split: Split) -> Iterator[Caveat]:
+    """A bundle keeps no list of its patients, so overlap is judged from what it says of its data."""
+    card, data = dataset.card, manifest.data
+    same = data.fingerprint == dataset.fingerprint
+    if same and split != "held_out":
+        use = "It was trained on these patients" if split == "train" else "Its thresholds were set on these patients"
+        message = f"{use}, so the figures flatter it. Use the held_out split."
+        yield Caveat(code="overlap", message=message, serious=True)
+    elif not same and (_alike(data.credit, card.credit) or _alike(data.name, card.name)):
+        message = (
+            f"It may have been trained on these very patients: its training data ({data.name}) comes from the same "
+            "source, prepared differently. If so, the figures flatter it. Train a bundle on this data set and "
+            "evaluate that."
+        )
+        yield Caveat(code="possible_overlap", message=message, serious=True)
+    elif split != "held_out":
+        message = f"These are the {split} patients, not the held-out ones. If it has seen them, the figures flatter it."
+        yield Caveat(code="possible_overlap", message=message, serious=True)
+
+    facts = [
+        ("clock", "counts hours from", manifest.clock, card.clock),
+        ("label", "predicts", manifest.label, card.labels[manifest.task]),
+    ]
+    if manifest.code_set and card.code_set:
+        own, here = (f"{each.name} {each.version}" for each in (manifest.code_set, card.code_set))
+        facts.append(("code_set", "names classes from", own, here))
+    for name, verb, own, here in facts:
+        if not _alike(own, here):
+            message = f"It {verb} “{own}”, but this data set has “{here}”. Check that they mean the same."
+            yield Caveat(code=f"{name}_differs", message=message, serious=True)
+
+
+def evidence_caveats(bundle: Bundle, headline: AtHour, inputs: Inputs) -> Iterator[Caveat]:
+    if not headline.encounters:
+        message = f"No encounter has both a score and an outcome at hour {headline.hour:g}, so nothing was measured."
+        yield Caveat(code="nothing_scored", message=message, serious=True)
+    elif headline.deaths is not None and headline.deaths < ENOUGH_DEATHS:
+        message = f"Deaths among these patients: {headline.deaths}. Below {ENOUGH_DEATHS}, every figure is imprecise."
+        yield Caveat(code="few_deaths", message=message)
+    elif headline.encounters < ENOUGH_ENCOUNTERS:
+        message = f"Encounters measured: {headline.encounters}. Below {ENOUGH_ENCOUNTERS}, every figure is imprecise."
+        yield Caveat(code="few_encounters", message=message)
+    if inputs.understood is not None and inputs.understood < WELL_UNDERSTOOD:
+        message = f"It understands only {inputs.understood:.0%} of this data set's events, and ignores the rest."
+        yield Caveat(code="inputs_not_understood", message=message)
+    if inputs.missing:
+        message = f"Most encounters here lack inputs that nearly every training stay had: {', '.join(inputs.missing)}."
+        yield Caveat(code="inputs_missing", message=message)
+    left_out = sum(count for reason, count in headline.left_out.items() if reason != "ended")
+    if left_out > MANY_LEFT_OUT * (left_out + headline.encounters):
+        message = (
+            f"{left_out:,} of the {left_out + headline.encounters:,} encounters open at hour {headline.hour:g} have no "
+            "score or no usable outcome. The figures say nothing of them."
+        )
+        yield Caveat(code="many_left_out", message=message)
+    if headline.hour > (window := bundle.vocabulary.window_hours):
+        message = (
+            f"It is validated to hour {window:g}. Later risks come from the latest {window:g} hours, with no alert."
+        )
+        yield Caveat(code="outside_validated_window", message=message)
+
+
+def _alike(one: str, other: str) -> bool:
+    return one.casefold().split() == other.casefold().split()

@@ -1,0 +1,52 @@
+"""The bundles that an evaluation reads, and the folder that it writes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from wardcast.bundle import Bundle
+from wardcast.catalogue import REFERENCE_MODELS
+from wardcast.errors import WardcastError
+from wardcast.folders import refuse_foreign, replacing
+from wardcast.names import Device
+from wardcast.runtime import granted_cores
+from wardcast.scoring import Model
+from wardcast_training.evaluation.results import Evaluation
+from wardcast_training.evaluation.table import prediction_table
+
+REPORT = "report.html"
+METRICS = "metrics.json"
+PREDICTIONS = "predictions.parquet"
+
+
+def load_models(paths: Sequence[Path], device: Device) -> dict[str, Model]:
+    """Each is named for its folder, with the folders above it where two would share a name."""
+    folders = list(dict.fromkeys(_find(path) for path in paths))
+    models = {}
+    for folder in folders:
+        others = [other for other in folders if other != folder]
+        depth = 1
+        while any(other.parts[-depth:] == folder.parts[-depth:] for other in others):
+            depth += 1
+        name = "/".join(folder.parts[-depth:])
+        models[name] = Model(name, Bundle.read(folder), device, granted_cores())
+    return models
+
+
+def check_out(out: Path) -> None:
+    """Asked before the work starts, so that none of it is lost."""
+    refuse_foreign(out, PREDICTIONS, "report folder")
+    if Path.cwd().is_relative_to(out.resolve()):
+        raise WardcastError("--out is replaced as a whole, so it cannot hold the current folder. Name a new one.")
+
+
+def write_evaluation(evaluation: Evaluation, page: str, out: Path) -> None:
+    with replacing(out, marker=PREDICTIONS, kind="report folder") as draft:
+        (draft / METRICS).write_text(evaluation.results.model_dump_json(indent=1), encoding="utf-8")
+        prediction_table(evaluation).write_parquet(draft / PREDICTIONS)
+        (draft / REPORT).write_text(page, encoding="utf-8")
+
+
+def _find(path: Path) -> Path:
+    """A folder, or else the name of a reference model."""
+    reference = REFERENCE_MODELS / path.name
+    return (reference if len(path.parts) == 1 and not path.exists() and reference.is_dir() else path).resolve()

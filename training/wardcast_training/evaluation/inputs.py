@@ -1,0 +1,58 @@
+"""How much of a data set a bundle can read: the first thing to know about a bundle from another site."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from wardcast.encoding import Encoder
+from wardcast.records import Record
+from wardcast.screening import Fate
+from wardcast.subgroups import SMALLEST_GROUP
+from wardcast_training.dataset import Stay
+
+LISTED = 10
+NOT_UNDERSTOOD = (Fate.unknown_code, Fate.unknown_unit)
+
+
+class Inputs(Record):
+    """The events within the bundle's window that were known at the headline hour, in encounters open then."""
+
+    events: int
+    used: int
+    ignored: dict[str, int]
+    # The share of events whose code and unit the bundle knows.
+    understood: float | None
+    # The commonest codes whose code or unit it does not, with the number of encounters that had each.
+    not_understood: dict[str, int]
+    # Inputs that nearly every training stay had and most encounters here lack, with the share that has them.
+    missing: dict[str, float]
+
+
+def read_inputs(encoder: Encoder, stays: Iterable[Stay], hour: float) -> Inputs:
+    codes = encoder.vocabulary.codes
+    fates, having, encounters = np.zeros(len(Fate), dtype=int), np.zeros(len(codes), dtype=int), 0
+    strange: Counter[str] = Counter()
+    for stay in (stay for stay in stays if stay.open_at(hour)):
+        timeline = stay.timeline.at_hour(hour)
+        screened = encoder.screen(timeline)
+        encounters += 1
+        fates += np.bincount(screened.fate, minlength=len(Fate))
+        having[np.unique(screened.code[screened.used])] += 1
+        strange.update({timeline.events.code[at] for at in np.flatnonzero(np.isin(screened.fate, NOT_UNDERSTOOD))})
+    fates[[Fate.after_as_of, Fate.before_window]] = 0
+    events = int(fates.sum())
+    commonest = sorted(strange.items(), key=lambda each: (-each[1], each[0]))[:LISTED]
+    return Inputs(
+        events=events,
+        used=int(fates[Fate.used]),
+        ignored={fate.name: int(fates[fate]) for fate in Fate if fate != Fate.used and fates[fate]},
+        understood=1 - fates[list(NOT_UNDERSTOOD)].sum() / events if events else None,
+        # A code that few encounters have may be free text about one of them.
+        not_understood={code: count for code, count in commonest if count >= SMALLEST_GROUP},
+        missing={
+            code.name: count / encounters
+            for code, count in zip(codes, having.tolist(), strict=True)
+            if code.expected_from_hour is not None and code.expected_from_hour <= hour and count < encounters / 2
+        },
+    )

@@ -1,0 +1,110 @@
+"""What one bundle said at one hour, without the members × classes table that would not fit in memory for diagnoses."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from wardcast.decisions import positive_fraction
+from wardcast.scoring import Model
+from wardcast_training.dataset import Stay
+from wardcast_training.offline import labelled, score_stays
+
+STAYS_TOGETHER = 500
+NO_LABEL = -1
+_BY_MEMBER = ("risk", "vote", "confidence", "rank_of_truth", "of_truth")
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """The scored encounters. For mortality the classes are survived and died."""
+
+    hour: float
+    encounter_ids: list[str]
+    # The true class's index, or NO_LABEL.
+    truth: Int[np.ndarray, " encounters"]
+    mean: Float[np.ndarray, "encounters classes"]
+    # Of death, or of the class with the highest mean, as in the service's `risk`.
+    risk: Float[np.ndarray, "members encounters"]
+    # Each member's first class and its probability, and the rank and probability that it gave the true class.
+    vote: Int[np.ndarray, "members encounters"]
+    confidence: Float[np.ndarray, "members encounters"]
+    rank_of_truth: Int[np.ndarray, "members encounters"]
+    of_truth: Float[np.ndarray, "members encounters"]
+    # None where the service raises no alert: for diagnoses, and past the bundle's window.
+    thresholds: Float[np.ndarray, " members"] | None
+    # The encounters that got no score, with the reason.
+    unscored: dict[str, str]
+
+    def __len__(self) -> int:
+        return len(self.encounter_ids)
+
+    @property
+    def died(self) -> Bool[np.ndarray, " encounters"]:
+        died: np.ndarray = self.truth == 1
+        return died
+
+    @property
+    def positive_fraction(self) -> Float[np.ndarray, " encounters"]:
+        return np.full(len(self), np.nan) if self.thresholds is None else positive_fraction(self.risk, self.thresholds)
+
+    def with_outcome(self) -> "Predictions":
+        keep = np.flatnonzero(self.truth != NO_LABEL)
+        return replace(
+            self,
+            encounter_ids=[self.encounter_ids[at] for at in keep],
+            truth=self.truth[keep],
+            mean=self.mean[keep],
+            **{name: getattr(self, name)[:, keep] for name in _BY_MEMBER},
+        )
+
+
+def predict_all(
+    models: Mapping[str, Model], stays: Iterable[Stay], hours: Sequence[float]
+) -> dict[str, dict[float, Predictions]]:
+    """One pass over the stays, of which only a few hundred are in memory at a time."""
+    parts = {(name, hour): [predict(model, [], hour)] for name, model in models.items() for hour in hours}
+    remaining = iter(stays)
+    while some := list(islice(remaining, STAYS_TOGETHER)):
+        for (name, hour), own in parts.items():
+            own.append(predict(models[name], some, hour))
+    return {name: {hour: _joined(parts[name, hour]) for hour in hours} for name in models}
+
+
+def predict(model: Model, stays: Sequence[Stay], hour: float) -> Predictions:
+    manifest, scored = model.manifest, score_stays(model, stays, hour)
+    label = {stay.encounter_id: index for stay, index in labelled(scored.stays, manifest.task, manifest.classes)}
+    identifiers = [stay.encounter_id for stay in scored.stays]
+    truth = np.array([label.get(each, NO_LABEL) for each in identifiers], dtype=np.intp)
+    probabilities, rows = scored.probabilities, np.arange(len(truth))
+    mean = probabilities.mean(axis=0, dtype=np.float64)
+    of_truth = probabilities[:, rows, truth]
+    earlier = np.arange(mean.shape[1]) < truth[:, None]
+    ahead = (probabilities > of_truth[:, :, None]) | ((probabilities == of_truth[:, :, None]) & earlier)
+    grid = model.bundle.thresholds if hour <= model.bundle.vocabulary.window_hours else None
+    return Predictions(
+        hour=hour,
+        encounter_ids=identifiers,
+        truth=truth,
+        mean=mean,
+        risk=probabilities[:, rows, 1 if manifest.task == "mortality" else mean.argmax(axis=1)],
+        vote=probabilities.argmax(axis=2).astype(np.int16),
+        confidence=probabilities.max(axis=2),
+        rank_of_truth=ahead.sum(axis=2, dtype=np.int16),
+        of_truth=of_truth,
+        thresholds=None if grid is None else grid.at(manifest.default_policy, hour, len(probabilities)),
+        unscored=scored.left_out,
+    )
+
+
+def _joined(parts: Sequence[Predictions]) -> Predictions:
+    return replace(
+        parts[0],
+        encounter_ids=[each for part in parts for each in part.encounter_ids],
+        truth=np.concatenate([part.truth for part in parts]),
+        mean=np.concatenate([part.mean for part in parts]),
+        unscored={each: reason for part in parts for each, reason in part.unscored.items()},
+        **{name: np.concatenate([getattr(part, name) for part in parts], axis=1) for name in _BY_MEMBER},
+    )

@@ -1,0 +1,116 @@
+"""The alerts that a ward would have seen, had every encounter been scored on the hour."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from jaxtyping import Bool, Float, Int
+
+from wardcast.metrics import Estimate, estimate
+from wardcast.records import Record
+from wardcast.scoring import Model
+from wardcast_training.dataset import Stay
+from wardcast_training.evaluation.accuracy import Resampling
+from wardcast_training.evaluation.predictions import STAYS_TOGETHER, predict
+
+ENDED, NOT_SCORED, QUIET, ALERT = -2, -1, 0, 1
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`weight` is how many of the split's encounters each one stands for."""
+
+    encounter_ids: list[str]
+    died: Bool[np.ndarray, " encounters"]
+    weight: Float[np.ndarray, " encounters"]
+    stay_hours: Float[np.ndarray, " encounters"]
+
+
+class Replay(Record):
+    """`encounters` of the `population` with a known outcome were replayed, from hour 1 to `hours`."""
+
+    hours: int
+    encounters: int
+    deaths: int
+    population: int
+    metrics: dict[str, Estimate]
+    # For each hour: the share that has had an alert by then.
+    alerted_of_deaths: list[float] | None
+    alerted_of_survivors: list[float] | None
+
+
+def draw_sample(encounters: pl.DataFrame, most: int, seed: int) -> Sample:
+    """Deaths are few, so they get up to half of the places, and are weighted back."""
+    known = encounters.drop_nulls("died")
+    died = known["died"].to_numpy()
+    deaths = min(int(died.sum()), max(most // 2, most - int((~died).sum())))
+    generator, weight = np.random.default_rng(seed), np.zeros(len(died))
+    for own, places in ((np.flatnonzero(died), deaths), (np.flatnonzero(~died), most - deaths)):
+        chosen = generator.permutation(own)[:places]
+        weight[chosen] = len(own) / max(len(chosen), 1)
+    drawn = known.filter(weight > 0)
+    stay_hours = drawn["length_of_stay_days"].to_numpy() * 24
+    return Sample(drawn["encounter_id"].to_list(), died[weight > 0], weight[weight > 0], stay_hours)
+
+
+def hourly_states(model: Model, stays: Sequence[Stay], hours: Iterable[int]) -> Int[np.ndarray, "encounters hours"]:
+    columns = []
+    for hour in hours:
+        state: dict[str, int] = {}
+        for first in range(0, len(stays), STAYS_TOGETHER):
+            made = predict(model, stays[first : first + STAYS_TOGETHER], hour)
+            state |= {each: ENDED if reason == "ended" else NOT_SCORED for each, reason in made.unscored.items()}
+            state |= zip(made.encounter_ids, np.where(made.positive_fraction >= 0.5, ALERT, QUIET), strict=True)
+        columns.append([state[stay.encounter_id] for stay in stays])
+    return np.array(columns, dtype=np.int8).T
+
+
+def summarise_replay(states: Int[np.ndarray, "encounters hours"], sample: Sample, resampling: Resampling) -> Replay:
+    """The first column of `states` is hour 1."""
+    died, alerted_by = sample.died, np.maximum.accumulate(states == ALERT, axis=1)
+    alerted, days = alerted_by[:, -1], (states != ENDED).sum(axis=1) / 24
+    # An hour with no score neither clears an alert nor raises it again.
+    decisions = [row[row >= QUIET] for row in states]
+    onsets = np.array([np.count_nonzero(np.diff(each, prepend=QUIET) > 0) for each in decisions])
+    flips = np.array([np.count_nonzero(np.diff(each)) for each in decisions])
+    lead = np.where(died & alerted, np.maximum(sample.stay_hours - (alerted_by.argmax(axis=1) + 1), 0), np.nan)
+    everyone = np.ones(len(died))
+
+    def statistic(drawn: np.ndarray) -> dict[str, float]:
+        def rate(part: np.ndarray, whole: np.ndarray) -> float:
+            total = sample.weight[drawn] @ whole[drawn]
+            return float(sample.weight[drawn] @ part[drawn] / total) if total else np.nan
+
+        leads = lead[drawn][~np.isnan(lead[drawn])]
+        return {
+            "recall": rate(died & alerted, died),
+            "precision": rate(died & alerted, alerted),
+            "alerted_share": rate(alerted, everyone),
+            "new_alerts_per_100_patient_days": 100 * rate(onsets, days),
+            "flips_per_encounter": rate(flips, everyone),
+            "median_lead_hours": float(np.median(leads)) if len(leads) else np.nan,
+        }
+
+    # Resampled as it was sampled: within each outcome.
+    generator = np.random.default_rng(resampling.seed)
+    strata = [own for own in (np.flatnonzero(died), np.flatnonzero(~died)) if len(own)]
+    rounds = [
+        statistic(np.concatenate([generator.choice(own, len(own)) for own in strata])) for _ in range(resampling.rounds)
+    ]
+    metrics = {
+        name: estimate(value, np.array([each[name] for each in rounds]))
+        for name, value in statistic(np.arange(len(died))).items()
+    }
+    if metrics["median_lead_hours"].value is None:
+        reason = "Undefined: it needs the length of stay of a patient who had an alert and died."
+        metrics["median_lead_hours"] = Estimate(value=None, reason=reason)
+    return Replay(
+        hours=states.shape[1],
+        encounters=len(died),
+        deaths=int(died.sum()),
+        population=round(sample.weight.sum()),
+        metrics=metrics,
+        alerted_of_deaths=alerted_by[died].mean(axis=0).tolist() if died.any() else None,
+        alerted_of_survivors=alerted_by[~died].mean(axis=0).tolist() if not died.all() else None,
+    )

@@ -1,0 +1,98 @@
+"""What an evaluation found. `Results` is metrics.json; see docs/evaluation.md."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from wardcast.bundle import Bundle
+from wardcast.decisions import Policy
+from wardcast.names import Method, Task
+from wardcast.records import Record
+from wardcast.subgroups import Subgroups
+from wardcast_training.dataset import Card, Split
+from wardcast_training.evaluation.accuracy import AtHour
+from wardcast_training.evaluation.agreement import Agreement
+from wardcast_training.evaluation.baselines import Baseline
+from wardcast_training.evaluation.calibration import Calibration, NetBenefit
+from wardcast_training.evaluation.caveats import Caveat
+from wardcast_training.evaluation.inputs import Inputs
+from wardcast_training.evaluation.predictions import Predictions
+from wardcast_training.evaluation.replay import Replay
+from wardcast_training.evaluation.tokens import EmbeddingTable
+
+RESULTS_FORMAT = 1
+
+
+class Cohort(Record):
+    name: str
+    fingerprint: str
+    split: Split
+    patients: int
+    encounters: int
+
+
+class BundleResults(Record):
+    """Everything after `hours` is at the headline hour, the replay aside."""
+
+    version: str
+    task: Task
+    method: Method
+    samples: int
+    policy: Policy | None
+    warnings: list[Caveat]
+    hours: dict[str, AtHour]
+    inputs: Inputs
+    tuning: AtHour | None
+    embeddings: dict[str, EmbeddingTable]
+    calibration: Calibration | None = None
+    net_benefit: NetBenefit | None = None
+    baselines: dict[str, Baseline] = {}  # noqa: RUF012
+    subgroups: dict[str, Subgroups] = {}  # noqa: RUF012
+    replay: Replay | None = None
+
+
+class Results(Record):
+    format_version: int = RESULTS_FORMAT
+    wardcast_version: str
+    dataset: Cohort
+    headline_hour: float
+    bootstraps: int
+    seed: int
+    bundles: dict[str, BundleResults]
+    agreement: list[Agreement]
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """One bundle, with its results and the predictions behind them."""
+
+    name: str
+    bundle: Bundle
+    results: BundleResults
+    predictions: dict[float, Predictions]
+    headline_hour: float
+
+    @property
+    def headline(self) -> AtHour:
+        return self.results.hours[hour_key(self.headline_hour)]
+
+    @property
+    def known(self) -> Predictions:
+        """The predictions at the headline hour that have an outcome."""
+        return self.predictions[self.headline_hour].with_outcome()
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    card: Card
+    # The evaluated split's rows of the data set's table.
+    encounters: pl.DataFrame
+    results: Results
+    bundles: list[Evaluated]
+
+    def of_task(self, task: Task) -> list[Evaluated]:
+        return [each for each in self.bundles if each.results.task == task]
+
+
+def hour_key(hour: float) -> str:
+    return f"{hour:.10g}"

@@ -1,0 +1,63 @@
+"""Every prediction as one table: a row for each bundle, hour and encounter, scored or not."""
+
+import numpy as np
+import polars as pl
+
+from wardcast.scoring import TOP_CLASSES
+from wardcast_training.evaluation.predictions import Predictions
+from wardcast_training.evaluation.results import Evaluated, Evaluation
+
+_SCORES = pl.Schema(
+    {
+        "encounter_id": pl.String(),
+        "reason": pl.String(),
+        "mean": pl.Float64(),
+        "std": pl.Float64(),
+        "min": pl.Float64(),
+        "max": pl.Float64(),
+        "positive_fraction": pl.Float64(),
+        "positive": pl.Boolean(),
+        "classes": pl.List(pl.String),
+        "class_probabilities": pl.List(pl.Float64),
+        "members": pl.List(pl.Float32),
+    }
+)
+
+
+def prediction_table(evaluation: Evaluation) -> pl.DataFrame:
+    encounters = evaluation.encounters.select("patient_id", "encounter_id", "died", "ccs")
+    return pl.concat(
+        encounters.join(_scores(each, made), "encounter_id", how="left", maintain_order="left").select(
+            pl.lit(each.name).alias("bundle"),
+            pl.lit(each.results.task).alias("task"),
+            pl.lit(hour, pl.Float64).alias("hour"),
+            pl.all(),
+        )
+        for each in evaluation.bundles
+        for hour, made in each.predictions.items()
+    )
+
+
+def _scores(evaluated: Evaluated, made: Predictions) -> pl.DataFrame:
+    risk = made.risk.astype(np.float64)
+    columns = {
+        "encounter_id": made.encounter_ids,
+        "mean": risk.mean(axis=0),
+        "std": risk.std(axis=0),
+        "min": risk.min(axis=0),
+        "max": risk.max(axis=0),
+        "members": np.ascontiguousarray(made.risk.T),
+    }
+    if made.thresholds is not None:
+        columns |= {"positive_fraction": made.positive_fraction, "positive": made.positive_fraction >= 0.5}
+    if evaluated.results.task == "ccs":
+        top = np.argsort(-made.mean, axis=1, kind="stable")[:, :TOP_CLASSES]
+        columns["classes"] = np.array(list(evaluated.bundle.manifest.classes))[top].tolist()
+        columns["class_probabilities"] = np.take_along_axis(made.mean, top, axis=1).tolist()
+    unscored = {"encounter_id": list(made.unscored), "reason": list(made.unscored.values())}
+    parts = [
+        pl.DataFrame(part).cast({name: _SCORES[name] for name in part})
+        for part in (columns, unscored)
+        if len(part["encounter_id"])
+    ]
+    return pl.concat([_SCORES.to_frame(), *parts], how="diagonal")
