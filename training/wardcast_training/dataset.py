@@ -145,13 +145,13 @@ class Dataset:
 def write_dataset(out: Path, card: Card, encounters: pl.DataFrame, events: pl.LazyFrame) -> Dataset:
     """Absent columns become null. Only one shard of `events` is in memory at a time."""
     scores = [name for name in encounters.columns if name.startswith(SCORE_PREFIX)]
-    encounters = encounters.select(*_conforming(encounters.columns, ENCOUNTER_COLUMNS), *scores)
+    encounters = encounters.select(*conforming(encounters.columns, ENCOUNTER_COLUMNS), *scores)
     _check(encounters)
     shard = (pl.col("subject_id").rank("dense").over("split").cast(pl.Int64) - 1) // SUBJECTS_IN_A_SHARD
     encounters = encounters.sort("subject_id", "admitted_at", "encounter_id").with_columns(shard=shard)
     with replacing(out, marker=CARD, kind="data set") as draft:
         staged = draft / "events.parquet"
-        events.select(_conforming(events.collect_schema().names(), EVENT_COLUMNS)).sink_parquet(staged)
+        events.select(conforming(events.collect_schema().names(), EVENT_COLUMNS)).sink_parquet(staged)
         codes: set[str] = set()
         for (split, number), rows in encounters.group_by("split", "shard"):
             # MEDS keeps a subject together and in time order; the other keys make the file the same on every run.
@@ -167,7 +167,7 @@ def write_dataset(out: Path, card: Card, encounters: pl.DataFrame, events: pl.La
     return Dataset(out)
 
 
-def _conforming(present: list[str], columns: dict[str, Any]) -> list[pl.Expr]:
+def conforming(present: list[str], columns: dict[str, Any]) -> list[pl.Expr]:
     return [
         (pl.col(name) if name in present else pl.lit(None)).cast(kind).alias(name) for name, kind in columns.items()
     ]

@@ -1,0 +1,252 @@
+"""What every source goes through: splits, the input window, the rules on leaks, and the ledger."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+import polars as pl
+
+from wardcast.errors import WardcastError
+from wardcast.folders import refuse_foreign
+from wardcast.names import Task
+from wardcast.times import HOUR
+from wardcast_training.dataset import (
+    CARD,
+    ENCOUNTER_COLUMNS,
+    EVENT_COLUMNS,
+    Card,
+    Dataset,
+    conforming,
+    write_dataset,
+)
+from wardcast_training.ledger import TableCount
+from wardcast_training.progress import say, track
+from wardcast_training.sources import limitation
+from wardcast_training.sources.ccs import Ccs
+from wardcast_training.sources.tables import ROW, Table
+from wardcast_training.splits import assign_splits
+
+REASON = "reason"
+DEATH_IN_HOSPITAL = "Death before discharge from the hospital"
+NOT_VALIDATED = "It has not been validated outside this data set, and is not a medical device."
+GLASGOW_PARTS = ("GCS/eyes", "GCS/verbal", "GCS/motor")
+_BATCH_COLUMNS = {**EVENT_COLUMNS, ROW: pl.Int64, REASON: pl.String, "patient_id": pl.String}
+
+
+@dataclass(frozen=True)
+class Study:
+    """What is predicted when, and who is held out."""
+
+    prediction_hour: float = 24
+    window_hours: float = 48
+    lookback_hours: float = 24
+    seed: int = 0
+    held_out_after: date | None = None
+    held_out_sites: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not 0 < self.prediction_hour <= self.window_hours:
+            raise WardcastError("--prediction-hour must be above 0, and no later than --window-hours.")
+        if self.held_out_after and self.held_out_sites:
+            raise WardcastError("Give --held-out-after or --held-out-site, not both.")
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A table's events. Each batch has `ROW` and event columns, and a `REASON` on the rows to leave out.
+
+    A row may give several events. One with a `patient_id` and no `encounter_id` goes to the encounter of its time.
+    """
+
+    table: str
+    batches: Iterable[pl.DataFrame]
+
+    @classmethod
+    def of(cls, table: Table, events: Callable[[pl.DataFrame], pl.DataFrame]) -> "Stream":
+        return cls(table.name, map(events, table.batches()))
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    credit: str
+    population: str
+    clock: str
+    # The table that the encounters came from, and its rows, with a `REASON` on those to leave out.
+    table: str
+    encounters: pl.DataFrame
+    streams: Sequence[Stream]
+    ccs: Ccs
+    ccs_label: str = "The CCS category of the primary diagnosis"
+    mortality_label: str = DEATH_IN_HOSPITAL
+    limits: tuple[str, ...] = ()
+    counts: Sequence[TableCount] = ()
+    absent_tables: Sequence[str] = ()
+
+
+def reasons(*rules: tuple[pl.Expr, str]) -> pl.Expr:
+    """The first reason that applies to each row, or null."""
+    return pl.coalesce(pl.when(applies).then(pl.lit(reason)) for applies, reason in rules).alias(REASON)
+
+
+def count_rows(table: str, rows: pl.DataFrame) -> TableCount:
+    return _count(table, Counter(dict(rows[REASON].value_counts().iter_rows())))
+
+
+def assemble(source: Source, study: Study, out: Path) -> Dataset:
+    refuse_foreign(out, CARD, "data set")
+    listed = _listed(source.encounters, study)
+    encounters = listed.filter(pl.col(REASON).is_null())
+    if source.absent_tables:
+        say(f"Not found, so not read: {', '.join(source.absent_tables)}.")
+    windows = _windows(encounters, study)
+    out.resolve().parent.mkdir(parents=True, exist_ok=True)
+    # Beside the result, since the system's temporary folder may be in memory, or no place for patient data.
+    with tempfile.TemporaryDirectory(prefix=".events-", dir=out.resolve().parent) as scratch:
+        staged = Path(scratch)
+        counts = [_stage(stream, windows, staged) for stream in source.streams]
+        if not any(count.used for count in counts):
+            left_out = sum((Counter(count.left_out) for count in counts), Counter[str]())
+            why = "; ".join(f"{reason}: {rows:,}" for reason, rows in left_out.most_common()) or "no rows"
+            raise WardcastError(f"No event can be used ({why}). Check the tables of events, and their IDs and times.")
+        card = _card(source, study, encounters, (count_rows(source.table, listed), *source.counts, *counts))
+        events = pl.scan_parquet(sorted(staged.iterdir()), glob=False)
+        return write_dataset(out, card, encounters, pl.concat([events, _glasgow_totals(events).lazy()]))
+
+
+def _listed(rows: pl.DataFrame, study: Study) -> pl.DataFrame:
+    rows = rows.with_columns(conforming(rows.columns, {**ENCOUNTER_COLUMNS, REASON: pl.String}))
+    faults = reasons(
+        (pl.col("patient_id").is_null() | pl.col("encounter_id").is_null(), "no patient or encounter ID"),
+        (pl.col("admitted_at").is_null(), "no admission time"),
+        (pl.col("ended_at") < pl.col("admitted_at"), "ended before admission"),
+        # With no end, a cut after the death would look like one before it.
+        (pl.col("died") & pl.col("ended_at").is_null(), "a death with no time or discharge time"),
+    )
+    stay = (pl.col("ended_at") - pl.col("admitted_at")).dt.total_seconds() / 86400
+    rows = rows.with_columns(
+        pl.coalesce(REASON, faults), pl.coalesce("length_of_stay_days", stay), pl.coalesce("subject_id", _subject(rows))
+    )
+    usable = rows.filter(pl.col(REASON).is_null())
+    if usable.is_empty():
+        why = "; ".join(rows[REASON].unique().sort()) or "no rows"
+        raise WardcastError(f"No usable encounter was found ({why}), so no data set was written.")
+    split = assign_splits(usable, study.seed, study.held_out_after, study.held_out_sites)
+    split = split.with_columns(reasons((pl.col("split").is_null(), "would be held out, but the patient is trained on")))
+    return pl.concat([split, rows.filter(pl.col(REASON).is_not_null())], how="diagonal")
+
+
+def _subject(rows: pl.DataFrame) -> pl.Series:
+    """MEDS needs a number for each patient: their own ID, if every ID is one."""
+    patients = rows["patient_id"]
+    numbers = patients.cast(pl.Int64, strict=False)
+    return numbers if numbers.cast(pl.String).equals(patients) else patients.rank("dense").cast(pl.Int64)
+
+
+def _windows(encounters: pl.DataFrame, study: Study) -> pl.DataFrame:
+    def at(hour: float) -> pl.Expr:
+        return pl.col("admitted_at") + pl.duration(microseconds=round(hour * HOUR))
+
+    bounds = {"opens": at(-study.lookback_hours), "closes": at(study.window_hours)}
+    return encounters.select("patient_id", "encounter_id", "ended_at", **bounds).sort("opens", "encounter_id")
+
+
+def _stage(stream: Stream, windows: pl.DataFrame, folder: Path) -> TableCount:
+    fates = Counter[str | None]()
+    number = sum(1 for _ in folder.iterdir())
+    for batch in track(stream.batches, f"Reading {stream.table}"):
+        judged = _judged(batch.select(conforming(batch.columns, _BATCH_COLUMNS)), windows)
+        if len(used := judged.filter(pl.col(REASON).is_null())):
+            used.select(*EVENT_COLUMNS).write_parquet(folder / f"{number}.parquet")
+            number += 1
+        # A row is used if any of its events is.
+        rows = judged.group_by(ROW).agg(pl.when(pl.col(REASON).null_count() == 0).then(pl.col(REASON).min()))
+        fates.update(dict(rows[REASON].value_counts().iter_rows()))
+    return _count(stream.table, fates)
+
+
+def _judged(events: pl.DataFrame, windows: pl.DataFrame) -> pl.DataFrame:
+    events = _placed(events, windows).drop("patient_id").join(windows, "encounter_id", how="left")
+    known_at = pl.max_horizontal("time", "available_at")
+    untimely = reasons(
+        (pl.col("time").is_null(), "no time"),
+        (pl.col("opens").is_null(), "not of an encounter in the data set"),
+        (pl.col("time") < pl.col("opens"), "before the window"),
+        (pl.col("time") > pl.col("closes"), "after the window"),
+        (known_at > pl.col("closes"), "stored after the window"),
+        (known_at >= pl.col("ended_at"), "known only after the stay ended"),
+        (pl.col("code").is_null(), "no code"),
+    )
+    events = events.with_columns(pl.coalesce(REASON, untimely))
+    text = pl.when(pl.col(REASON).is_null()).then("text_value")
+    events = events.with_columns(text_value=limitation.without_full_code(text))
+    codes = events.select(pl.col("code").unique()).filter(limitation.limits_treatment(pl.col("code")))["code"]
+    limited = pl.col("code").is_in(codes.implode()) | limitation.limits_treatment(pl.col("text_value"))
+    return events.with_columns(pl.coalesce(REASON, reasons((limited, limitation.REASON))))
+
+
+def _placed(events: pl.DataFrame, windows: pl.DataFrame) -> pl.DataFrame:
+    """Whether a source later tied an event to an admission was not known at the time, so time decides."""
+    loose = pl.col("encounter_id").is_null() & pl.col("patient_id").is_not_null() & pl.col("time").is_not_null()
+    if (unplaced := events.filter(loose)).is_empty():
+        return events
+    # The first encounter whose window has not yet closed.
+    ends = windows.select("patient_id", "encounter_id", last=pl.min_horizontal("closes", "ended_at"))
+    placed = (
+        unplaced.drop("encounter_id")
+        .sort("time")
+        .join_asof(
+            ends.sort("last", "encounter_id"),
+            left_on="time",
+            right_on="last",
+            by="patient_id",
+            strategy="forward",
+            check_sortedness=False,
+        )
+        .with_columns(pl.coalesce(REASON, reasons((pl.col("last").is_null(), "after the window"))))
+    )
+    return pl.concat([events.filter(~loose), placed.select(events.columns)])
+
+
+def _glasgow_totals(events: pl.LazyFrame) -> pl.DataFrame:
+    """Only where all three parts were charted for one time, once each."""
+    parts = events.filter(pl.col("code").is_in(GLASGOW_PARTS) & pl.col("numeric_value").is_not_null())
+    totals = (
+        parts.group_by("encounter_id", "time", "code", "numeric_value")
+        .agg(pl.col("available_at").min())
+        .group_by("encounter_id", "time")
+        .agg(pl.col("numeric_value").sum(), pl.col("available_at").max(), pl.col("code").n_unique(), pl.len())
+        .filter(code=len(GLASGOW_PARTS), len=len(GLASGOW_PARTS))
+        .with_columns(code=pl.lit("GCS"), unit=pl.lit("{score}"), text_value=None)
+    )
+    return totals.select(conforming(list(EVENT_COLUMNS), EVENT_COLUMNS)).collect(engine="streaming")
+
+
+def _count(table: str, fates: Counter[str | None]) -> TableCount:
+    left_out = {reason: fates[reason] for reason in sorted(filter(None, fates))}
+    return TableCount(table=table, read=fates.total(), left_out=left_out)
+
+
+def _card(source: Source, study: Study, encounters: pl.DataFrame, counts: tuple[TableCount, ...]) -> Card:
+    labels: dict[Task, str] = {}
+    if encounters["died"].count():
+        labels["mortality"] = source.mortality_label
+    if encounters["ccs"].count():
+        labels["ccs"] = source.ccs_label
+    return Card(
+        name=source.name,
+        credit=source.credit,
+        population=source.population,
+        clock=source.clock,
+        labels=labels,
+        limits=tuple(dict.fromkeys((*source.limits, NOT_VALIDATED))),
+        window_hours=study.window_hours,
+        prediction_hour=study.prediction_hour,
+        lookback_hours=study.lookback_hours,
+        code_set=source.ccs.code_set if "ccs" in labels else None,
+        classes=source.ccs.classes if "ccs" in labels else None,
+        rows=counts,
+    )

@@ -1,0 +1,28 @@
+"""The sources' names for measurements, to wardcast's. The tables are model-labelled; no clinician has reviewed them."""
+
+from functools import cache
+from importlib.resources import files
+
+import polars as pl
+
+
+@cache
+def packaged_table(name: str) -> pl.DataFrame:
+    return pl.read_csv((files("wardcast_training.sources") / name).read_bytes(), infer_schema=False)
+
+
+@cache
+def measurements(source: str) -> pl.DataFrame:
+    """`key`, `code`, `true_unit` where it is not the row's, and `arterial_code` for a gas with an arterial specimen."""
+    table = packaged_table("measurement-names.csv").filter(source=source)
+    keys = table.with_columns(key=pl.col("keys").str.split("|")).explode("key")
+    return keys.select("key", "code", "arterial_code", true_unit="unit")
+
+
+def named(rows: pl.DataFrame, source: str, key: pl.Expr, otherwise: pl.Expr | None = None) -> pl.DataFrame:
+    """Adds `code` and corrects `unit`. A key that the table lacks gets the code `otherwise`."""
+    rows = rows.with_columns(key=key).join(measurements(source), "key", how="left", maintain_order="left")
+    # FiO2 is charted both ways under one label, and no one breathes 1% oxygen.
+    fraction = (pl.col("code") == "FiO2") & (pl.col("numeric_value") <= 1)
+    unit = pl.when(fraction).then(pl.lit("1")).otherwise(pl.coalesce("true_unit", "unit"))
+    return rows.with_columns(code=pl.coalesce("code", otherwise), unit=unit)
