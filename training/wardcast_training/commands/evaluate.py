@@ -31,6 +31,7 @@ def evaluate(
     from wardcast_training.evaluation import files, study
     from wardcast_training.evaluation.accuracy import Resampling
     from wardcast_training.progress import say
+    from wardcast_training.report.page import render
 
     try:
         chosen = tuple(float(hour) for listed in hours or () for hour in listed.split(","))
@@ -41,7 +42,7 @@ def evaluate(
     files.check_out(out)
     protocol = study.Protocol(split, chosen, replay_encounters, logistic, Resampling(bootstraps, seed))
     evaluation = study.evaluate(Dataset(dataset), files.load_models(bundles, device), protocol)
-    files.write_evaluation(evaluation, "", out)
+    files.write_evaluation(evaluation, render(evaluation), out)
     for each in evaluation.bundles:
         for caveat in each.results.warnings:
             say(f"Warning: {each.name}: {caveat.message}")

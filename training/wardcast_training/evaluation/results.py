@@ -1,6 +1,7 @@
 """What an evaluation found. `Results` is metrics.json; see docs/evaluation.md."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -76,7 +77,7 @@ class Evaluated:
     def headline(self) -> AtHour:
         return self.results.hours[hour_key(self.headline_hour)]
 
-    @property
+    @cached_property
     def known(self) -> Predictions:
         """The predictions at the headline hour that have an outcome."""
         return self.predictions[self.headline_hour].with_outcome()
@@ -90,8 +91,9 @@ class Evaluation:
     results: Results
     bundles: list[Evaluated]
 
-    def of_task(self, task: Task) -> list[Evaluated]:
-        return [each for each in self.bundles if each.results.task == task]
+    def measured(self, task: Task) -> list[Evaluated]:
+        """The task's bundles that scored an encounter with an outcome at the headline hour."""
+        return [each for each in self.bundles if each.results.task == task and each.headline.encounters]
 
 
 def hour_key(hour: float) -> str:

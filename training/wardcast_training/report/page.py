@@ -1,0 +1,74 @@
+"""The report: one HTML file that needs no network and runs no script."""
+
+from base64 import b64encode
+
+import jinja2
+
+from wardcast_training.evaluation.results import Evaluation
+from wardcast_training.report.blocks import Absent, Block, Section
+from wardcast_training.report.drawing import house_style
+from wardcast_training.report.sections import (
+    accuracy,
+    alerts,
+    calibration,
+    cards,
+    cohort,
+    diagnoses,
+    disagreement,
+    glossary,
+    hours,
+    subgroups,
+    summary,
+    tokens,
+)
+from wardcast_training.report.wording import name_of
+
+SECTIONS = (
+    Section("Summary", summary.blocks),
+    Section("Patients and inputs", cohort.blocks),
+    Section("Accuracy", accuracy.blocks, "mortality"),
+    Section("Calibration and net benefit", calibration.blocks, "mortality"),
+    Section("Through the stay", hours.blocks, "mortality"),
+    Section("How far members disagree", disagreement.blocks, "mortality"),
+    Section("Alerts", alerts.blocks, "mortality"),
+    Section("Patient groups", subgroups.blocks, "mortality"),
+    Section("Diagnoses", diagnoses.blocks, "ccs"),
+    Section("Which inputs are uncertain", tokens.blocks),
+    Section("Model cards", cards.blocks),
+    Section("Terms", glossary.blocks),
+)
+TASK_NAMES = {"mortality": "mortality", "ccs": "diagnosis (CCS)"}
+
+
+def render(evaluation: Evaluation) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("wardcast_training.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "base64": lambda content: b64encode(content).decode(),
+        "kind": lambda block: type(block).__name__,
+        "name": name_of,
+    }
+    with house_style():
+        sections = [(section.title, _blocks(section, evaluation)) for section in SECTIONS]
+    # Bundles that share a warning share its line.
+    warned: dict[tuple[bool, str], list[str]] = {}
+    for each in evaluation.bundles:
+        for caveat in each.results.warnings:
+            warned.setdefault((caveat.serious, caveat.message), []).append(each.name)
+    return templates.get_template("report.html").render(
+        results=evaluation.results,
+        sections=sections,
+        serious=[(names, message) for (serious, message), names in warned.items() if serious],
+        cautions=[(names, message) for (serious, message), names in warned.items() if not serious],
+    )
+
+
+def _blocks(section: Section, evaluation: Evaluation) -> list[Block]:
+    if section.task is None or evaluation.measured(section.task):
+        return list(section.blocks(evaluation))
+    return [Absent("", f"It needs a {TASK_NAMES[section.task]} model that scored some of these patients.")]

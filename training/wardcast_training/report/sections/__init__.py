@@ -1,0 +1,1 @@
+"""Each module yields the blocks of one part of the report."""

@@ -1,0 +1,118 @@
+"""How well mortality bundles rank patients: as a whole, member by member, and against the alternatives."""
+
+from collections.abc import Iterator, Sequence
+
+from matplotlib.ticker import MaxNLocator
+
+from wardcast.subgroups import FEWEST_MEMBERS, member_metrics, pearson
+from wardcast_training.evaluation.accuracy import AtHour
+from wardcast_training.evaluation.baselines import LOGISTIC
+from wardcast_training.evaluation.results import Evaluated, Evaluation
+from wardcast_training.report import drawing
+from wardcast_training.report.blocks import Absent, Block, Cell, Figure, Table
+from wardcast_training.report.wording import baseline_name, estimated, heading, metric_cells, name_of, number
+
+
+def blocks(evaluation: Evaluation) -> Iterator[Block]:
+    bundles = evaluation.measured("mortality")
+    yield mean_table(
+        evaluation,
+        bundles,
+        ("auc_roc", "auc_pr", "nll", "brier"),
+        "Each model’s accuracy",
+        "Arrows point the better way. Under each figure is its 95% interval, from "
+        f"{evaluation.results.bootstraps:,} resamples of the encounters. Tuning patients set the alert thresholds "
+        "where the model was trained on this data set; no member was fitted on them.",
+        "Table 2",
+    )
+    yield from _alternatives(evaluation, bundles)
+    yield member_table(evaluation, bundles, ("auc_roc", "auc_pr", "nll", "ece", "ace"))
+    yield _members_figure(bundles)
+
+
+def mean_table(
+    evaluation: Evaluation, bundles: Sequence[Evaluated], metrics: Sequence[str], title: str, reading: str, paper: str
+) -> Table:
+    rows = [
+        [name, split, number(measured.encounters), *metric_cells(measured.metrics, metrics)]
+        for name, split, measured in _by_split(evaluation, bundles)
+    ]
+    return Table(title, ["Model", "Patients", "Encounters", *map(heading, metrics)], rows, reading, paper)  # type: ignore[arg-type]
+
+
+def member_table(evaluation: Evaluation, bundles: Sequence[Evaluated], metrics: Sequence[str]) -> Table:
+    def cell(measured: AtHour, metric: str) -> Cell:
+        over = measured.members.get(metric)
+        return Cell("–") if over is None else Cell(f"{over.mean:.4f}", f"± {over.std:.4f}")
+
+    return Table(
+        "Each member on its own",
+        ["Model", "Patients", *map(heading, metrics)],
+        [
+            [name, split, *(cell(measured, metric) for metric in metrics)]
+            for name, split, measured in _by_split(evaluation, bundles)
+        ],
+        "The mean over members, and their standard deviation. A small deviation means that the members are equally "
+        "good overall, so there is no ground to prefer one where they disagree about a patient.",
+        "Table 1",
+    )
+
+
+def _by_split(evaluation: Evaluation, bundles: Sequence[Evaluated]) -> Iterator[tuple[str, str, AtHour]]:
+    for each in bundles:
+        yield each.name, name_of(evaluation.results.dataset.split), each.headline
+        if each.results.tuning:
+            yield "", name_of("tuning"), each.results.tuning
+
+
+def _alternatives(evaluation: Evaluation, bundles: Sequence[Evaluated]) -> Iterator[Block]:
+    rows: list[list[str | Cell]] = [
+        [
+            "" if at else each.name,
+            baseline_name(name, other.kind),
+            number(other.encounters),
+            *metric_cells(other.metrics, ("auc_roc", "auc_pr")),
+            *(estimated(other.difference.get(metric), "+.3f") for metric in ("auc_roc", "auc_pr", "nll")),
+        ]
+        for each in bundles
+        for at, (name, other) in enumerate(each.results.baselines.items())
+    ]
+    if rows:
+        gaps = (f"Difference in {heading(metric)}" for metric in ("auc_roc", "auc_pr", "nll"))
+        yield Table(
+            "Against simpler alternatives",
+            ["Model", "Alternative", "Encounters", "Its AUC-ROC", "Its AUC-PR", *gaps],
+            rows,
+            "Each difference is the model’s figure minus the alternative’s, on the encounters that both scored; if its "
+            "interval includes zero, neither is shown to be better. The regression was fitted on this data set’s "
+            "training patients. A site’s score is read as “higher is worse”, and may have been taken at another hour.",
+        )
+    found = {name: other.kind for each in bundles for name, other in each.results.baselines.items()}
+    if LOGISTIC not in found:
+        why = "It was turned off, or has no separate training patients with five deaths and five survivors among them."
+        yield Absent("Against a logistic regression", why)
+    if "site_score" not in found.values():
+        yield Absent(
+            "Against the site’s own scores", "The data set holds none, such as APACHE or SOFA, for these patients."
+        )
+
+
+def _members_figure(bundles: Sequence[Evaluated]) -> Block:
+    title = "Do members that rank better also fit better?"
+    shown = [each for each in bundles if each.results.samples >= FEWEST_MEMBERS and "auc_pr" in each.headline.members]
+    if not shown:
+        return Absent(title, "It needs three members or more, and both deaths and survivors.", "Figure 9")
+    canvas, axes = drawing.panels(len(shown))
+    for each, panel in zip(shown, axes, strict=True):
+        metrics = member_metrics(each.known.risk, each.known.died)
+        panel.scatter(metrics["nll"], metrics["auc_pr"], s=20, alpha=0.7, linewidths=0, **drawing.look(bundles, each))
+        r = number(pearson(metrics["nll"], metrics["auc_pr"]), ".2f").text
+        panel.set(title=f"{each.name}\nr = {r}", xlabel="NLL (lower is better)", ylabel="AUC-PR (higher is better)")
+        panel.xaxis.set_major_locator(MaxNLocator(4))
+    return Figure(
+        title,
+        drawing.svg(canvas),
+        "Each dot is a member, and the best lie at the top left. A shapeless cloud, with r near 0, means that the "
+        "member that wins on one measure need not win on the other.",
+        "Figure 9",
+    )

@@ -1,0 +1,99 @@
+"""From risks to alerts: each member's threshold, and how the members vote."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from wardcast_training.evaluation.accuracy import ALERT_METRICS, NO_DECISION
+from wardcast_training.evaluation.results import Evaluated, Evaluation
+from wardcast_training.report import drawing
+from wardcast_training.report.blocks import Absent, Block, Cell, Figure, Table
+from wardcast_training.report.sections.disagreement import ONE_MEMBER
+from wardcast_training.report.wording import heading, metric_cells, number, policy_in_words
+
+VOTES = ("No member", "Under half", "Half or more", "Every member")
+
+
+def blocks(evaluation: Evaluation) -> Iterator[Block]:
+    bundles = evaluation.measured("mortality")
+    deciding = [each for each in bundles if each.known.thresholds is not None]
+    if not deciding:
+        yield Absent("Thresholds and decisions", NO_DECISION, "Figure 4")
+        return
+    yield Table(
+        "Alerts under each model’s default policy",
+        ["Model", "Aim", *map(heading, ALERT_METRICS)],
+        [
+            [
+                each.name,
+                policy_in_words(each.bundle.manifest.default_policy),
+                *metric_cells(each.headline.metrics, ALERT_METRICS),
+            ]
+            for each in deciding
+        ],
+        "Each member votes by its own threshold, and a patient gets an alert if at least half vote for one. Recall "
+        "is the share of deaths with an alert; precision is the share of alerted patients who died.",
+    )
+    shown = [each for each in deciding if each.results.samples > 1]
+    if not shown:
+        yield Absent("Thresholds and votes", ONE_MEMBER, "Figure 4")
+        return
+    yield _thresholds(bundles, shown)
+    yield _two_patients(bundles, shown)
+    yield _votes(shown)
+
+
+def _thresholds(bundles: Sequence[Evaluated], shown: Sequence[Evaluated]) -> Figure:
+    canvas, axes = drawing.panels(len(shown), height=2.6)
+    thresholds = [each.known.thresholds for each in shown if each.known.thresholds is not None]
+    for each, own, panel in zip(shown, thresholds, axes, strict=True):
+        drawing.histogram(panel, own, drawing.padded(*thresholds), color=drawing.look(bundles, each)["color"])
+        panel.set(title=each.name, xlabel="Risk at which a member alerts", ylabel="Members")
+    return Figure(
+        "The members’ thresholds",
+        drawing.svg(canvas),
+        "Each member has the threshold at which it met the aim on its tuning patients. The wider they spread, the less "
+        "one fixed cut-off would suit them all.",
+    )
+
+
+def _two_patients(bundles: Sequence[Evaluated], shown: Sequence[Evaluated]) -> Figure:
+    canvas, axes = drawing.panels(4 * len(shown), columns=4, height=2.5, width_ratios=(3, 1.3, 3, 1.3))
+    for row, each in enumerate(shown):
+        risk, share = each.known.risk, each.known.positive_fraction
+        doubt = np.abs(share - 0.5)
+        surest = np.flatnonzero(doubt == doubt.max())
+        patients = {"Most agreed": surest[risk[:, surest].mean(axis=0).argmax()], "Most divided": doubt.argmin()}
+        for column, (title, patient) in enumerate(patients.items()):
+            risks, votes = axes[4 * row + 2 * column : 4 * row + 2 * column + 2]
+            drawing.histogram(risks, risk[:, patient], color=drawing.look(bundles, each)["color"])
+            risks.set(title=f"{'' if column else each.name}\n{title}", xlabel="Risk", ylabel="Members")
+            heights = (1 - share[patient], share[patient])
+            bars = votes.bar(["No", "Yes"], heights, color=[drawing.GREY, drawing.RED])
+            votes.bar_label(bars, [f"{height:.0%}" for height in heights])
+            votes.set(xlabel="Alert?", ylim=(0, 1.12), yticks=[])
+            votes.spines["left"].set_visible(False)
+            votes.grid(False)
+    return Figure(
+        "Two patients: from risks to a vote",
+        drawing.svg(canvas),
+        "For each patient, the members’ risks and then their votes. Where the vote is split, whether a single model "
+        "alerted would depend on which one happened to be deployed.",
+        "Figure 4",
+    )
+
+
+def _votes(shown: Sequence[Evaluated]) -> Table:
+    def cells(each: Evaluated) -> Iterator[Cell]:
+        share = each.known.positive_fraction
+        band = (share > 0).astype(int) + (share >= 0.5) + (share == 1)
+        for own in band == np.arange(len(VOTES))[:, None]:
+            yield Cell(number(own.sum()).text, f"{each.known.died[own].mean():.0%} died" if own.any() else "")
+
+    return Table(
+        "Patients by how many members would alert",
+        ["Model", *VOTES],
+        [[each.name, *cells(each)] for each in shown],
+        "The two right-hand columns get an alert. The two middle ones are the patients whose alert depends on the "
+        "member asked, and who most deserve a second look.",
+    )

@@ -1,0 +1,71 @@
+"""Who was measured, who was left out, and how much of their records each bundle could read."""
+
+from collections.abc import Iterator
+
+from wardcast_training.evaluation.results import Evaluation
+from wardcast_training.report.blocks import Block, Facts, Table
+from wardcast_training.report.wording import name_of, number
+
+
+def blocks(evaluation: Evaluation) -> Iterator[Block]:
+    card, bundles = evaluation.card, evaluation.bundles
+    described = [
+        ("Population", card.population),
+        ("Hours count from", card.clock),
+        ("Outcomes", "; ".join(card.labels.values())),
+        ("Limits", card.limits),
+        ("Source", card.credit),
+    ]
+    yield Facts(card.name, [(name, value) for name, value in described if value])
+
+    reasons = sorted({reason for each in bundles for reason in each.headline.left_out})
+    yield Table(
+        f"Encounters at hour {evaluation.results.headline_hour:g}",
+        ["Model", "Measured", "Deaths", *map(name_of, reasons)],
+        [
+            [
+                each.name,
+                number(each.headline.encounters),
+                number(each.headline.deaths),
+                *(number(each.headline.left_out.get(reason, 0)) for reason in reasons),
+            ]
+            for each in bundles
+        ],
+        "The figures in this report rest on the measured encounters. "
+        + (
+            "The columns after the deaths count the others, by why they were left out."
+            if reasons
+            else "None was left out."
+        ),
+    )
+
+    reasons = sorted({reason for each in bundles for reason in each.results.inputs.ignored})
+    yield Table(
+        "Events that each model could read",
+        ["Model", "Events", "Understood", "Used", *map(name_of, reasons)],
+        [
+            [
+                name,
+                number(inputs.events),
+                number(inputs.understood, ".1%"),
+                number(inputs.used),
+                *(number(inputs.ignored.get(reason, 0)) for reason in reasons),
+            ]
+            for name, inputs in ((each.name, each.results.inputs) for each in bundles)
+        ],
+        "An event is understood if the model knows its code and its unit. A low share means that this site names "
+        "things differently from the one that trained the model, which then sees only part of each patient.",
+    )
+    strange: dict[tuple[str, int], list[str]] = {}
+    for each in bundles:
+        for code_and_count in each.results.inputs.not_understood.items():
+            strange.setdefault(code_and_count, []).append(each.name)
+    if strange:
+        yield Table(
+            "The commonest inputs that were not understood",
+            ["Code", "Encounters", "Ignored by"],
+            [[code, number(count), ", ".join(names)] for (code, count), names in strange.items()],
+            "The code, or the unit that it came in, is unknown to the model. Check whether one of them is an input "
+            "that it knows by another name.",
+            folded=True,
+        )

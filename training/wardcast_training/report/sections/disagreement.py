@@ -1,0 +1,175 @@
+"""The distribution of each patient's risk over members."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from wardcast.uncertainty import logit
+from wardcast_training.evaluation.agreement import Agreement, shared_risks
+from wardcast_training.evaluation.results import Evaluated, Evaluation
+from wardcast_training.report import drawing
+from wardcast_training.report.blocks import Absent, Block, Figure, Table, Text
+from wardcast_training.report.wording import number
+
+ONE_MEMBER = "One member cannot disagree with itself. It needs a model with at least two."
+OUTCOMES = (("Survived", False, drawing.GREY), ("Died", True, drawing.RED))
+
+
+def blocks(evaluation: Evaluation) -> Iterator[Block]:
+    bundles = evaluation.measured("mortality")
+    shown = [each for each in bundles if each.results.samples > 1]
+    if not shown:
+        yield Absent("Each patient’s spread of risks", ONE_MEMBER, "Figures 1 to 3 and 6")
+        return
+    yield Text(
+        "Members that are equally good overall can still give one patient very different risks. That disagreement is "
+        "the model’s own uncertainty, which more training data would reduce. Patients shown alone are picked by rule."
+    )
+    yield _one_patient(bundles, shown)
+    yield _mean_against_std(shown)
+    yield _histograms(shown)
+    pairs = [pair for pair in evaluation.results.agreement if pair.encounters]
+    if pairs:
+        yield _side_by_side(bundles, pairs[0])
+        yield _same_doubts(bundles, pairs[0])
+        yield _agreement_table(pairs)
+    else:
+        why = "It needs a Bayesian model and an ensemble that scored the same patients."
+        yield Absent("Bayesian beside ensemble", why, "Figure 6")
+
+
+def _one_patient(bundles: Sequence[Evaluated], shown: Sequence[Evaluated]) -> Figure:
+    canvas, axes = drawing.panels(len(shown), height=2.9)
+    for each, panel in zip(shown, axes, strict=True):
+        risk = each.known.risk[:, np.ptp(each.known.risk, axis=0).argmax()]
+        drawing.histogram(panel, risk, color=drawing.look(bundles, each)["color"])
+        panel.axvline(risk.mean(), color=drawing.INK, linestyle="--", linewidth=1)
+        panel.set(title=f"{each.name}\nfrom {risk.min():.0%} to {risk.max():.0%}", xlabel="Risk", ylabel="Members")
+    return Figure(
+        "The patient on whom members disagree most",
+        drawing.svg(canvas),
+        "Each bar counts the members that gave this one patient that risk; the dashed line is their mean. A single "
+        "model would have reported one of these values, with no hint of the others.",
+        "Figure 1",
+    )
+
+
+def _mean_against_std(shown: Sequence[Evaluated]) -> Figure:
+    canvas, axes = drawing.panels(len(shown), height=3.3, sharey=True)
+    for each, panel in zip(shown, axes, strict=True):
+        known = each.known
+        for label, died, colour in OUTCOMES:
+            risk = known.risk[:, known.died == died]
+            _dots(panel, risk.mean(axis=0), risk.std(axis=0), len(known), color=colour, label=label)
+        panel.set(title=each.name, xlabel="Mean risk", ylabel="Standard deviation", xlim=(0, 1))
+        drawing.as_percent(panel.xaxis, panel.yaxis)
+    axes[0].set_ylim(bottom=0)
+    drawing.legend(canvas)
+    return Figure(
+        "Risk against disagreement",
+        drawing.svg(canvas),
+        "Each dot is a patient. Dots one above another have the same risk but not the same certainty, so the "
+        "disagreement cannot be read off the risk.",
+        "Figure 2",
+    )
+
+
+def _histograms(shown: Sequence[Evaluated]) -> Figure:
+    canvas, axes = drawing.panels(2 * len(shown), columns=2, height=2.5, sharex="col")
+    for row, each in enumerate(shown):
+        known = each.known
+        measures = {
+            "Standard deviation": known.risk.std(axis=0),
+            "Highest minus lowest risk": np.ptp(known.risk, axis=0),
+        }
+        for (measure, values), panel in zip(measures.items(), axes[2 * row : 2 * row + 2], strict=True):
+            edges = np.linspace(0, max(values.max(), 0.001), 31 if len(known) > 200 else 13)
+            for label, died, colour in OUTCOMES:
+                if len(own := values[known.died == died]):
+                    shares = np.histogram(own, edges)[0] / len(own)
+                    panel.stairs(shares, edges, fill=not died, color=colour, linewidth=1.6 * died, label=label)
+            panel.set(xlabel=measure, ylabel="Share of the group")
+            panel.tick_params(labelbottom=True)
+            drawing.as_percent(panel.xaxis, panel.yaxis)
+        axes[2 * row].set_title(each.name)
+    drawing.legend(canvas)
+    return Figure(
+        "How large the disagreement is",
+        drawing.svg(canvas),
+        "The further right, the more the members disagree about a patient. The gap between the highest and lowest "
+        "risk grows with the number of members, so compare models on the left.",
+        "Figure 3",
+    )
+
+
+def _side_by_side(bundles: Sequence[Evaluated], pair: Agreement) -> Figure:
+    both = _named(bundles, pair)
+    risks = shared_risks(*(each.known for each in both))
+    order = np.argsort(risks[0].mean(axis=0) + risks[1].mean(axis=0), kind="stable")
+    canvas, axes = drawing.panels(4, columns=2, height=2.3)
+    for percentile, panel in zip((25, 75, 90, 99), axes, strict=True):
+        patient = order[(len(order) - 1) * percentile // 100]
+        span = drawing.padded(*(risk[:, patient] for risk in risks))
+        for each, risk in zip(both, risks, strict=True):
+            colour, weights = drawing.look(bundles, each)["color"], np.full(len(risk), 1 / len(risk))
+            panel.hist(risk[:, patient], 20, span, weights=weights, color=colour, alpha=0.6, label=each.name)
+        panel.set(title=f"At the {percentile}th percentile of risk", xlabel="Risk", ylabel="Share of members")
+        drawing.as_percent(panel.xaxis, panel.yaxis)
+    drawing.legend(canvas)
+    return Figure(
+        "Bayesian beside ensemble, for four patients",
+        drawing.svg(canvas),
+        "Where the two colours cover the same range, the two methods agree on both the risk and the doubt. Each panel "
+        "has its own scale.",
+        "Figure 6",
+    )
+
+
+def _same_doubts(bundles: Sequence[Evaluated], pair: Agreement) -> Figure:
+    risks = shared_risks(*(each.known for each in _named(bundles, pair)))
+    measures = {
+        "Mean risk": [risk.mean(axis=0) for risk in risks],
+        "Std of the risk": [risk.std(axis=0) for risk in risks],
+        "Std of the log-odds": [logit(risk).std(axis=0) for risk in risks],
+    }
+    canvas, axes = drawing.panels(3, height=3.1)
+    for (title, (bayesian, ensemble)), panel in zip(measures.items(), axes, strict=True):
+        _dots(panel, ensemble, bayesian, pair.encounters, color=drawing.INK)
+        top = 1.05 * max(bayesian.max(), ensemble.max(), 0.001)
+        panel.plot([0, top], [0, top], "--", color=drawing.GREY, linewidth=1)
+        panel.set(title=title, xlabel=pair.ensemble, ylabel=pair.bayesian, xlim=(0, top), ylim=(0, top))
+    drawing.as_percent(axes[0].xaxis, axes[0].yaxis, axes[1].xaxis, axes[1].yaxis)
+    return Figure(
+        "Bayesian beside ensemble, for every patient",
+        drawing.svg(canvas),
+        "Each dot is a patient, and on the dashed line the two models agree. The middle panel flatters, because any "
+        "model’s deviation is largest at middling risks; the right one takes that effect out.",
+    )
+
+
+def _agreement_table(pairs: Sequence[Agreement]) -> Table:
+    return Table(
+        "Are they unsure about the same patients?",
+        ["Bayesian", "Ensemble", "Mean risk", "Std of the risk", "Std of the log-odds", "The same, at equal risk"],
+        [
+            [
+                pair.bayesian,
+                pair.ensemble,
+                *(number(r, ".2f") for r in (pair.mean, pair.std, pair.logit_std, pair.logit_std_within_deciles)),
+            ]
+            for pair in pairs
+        ],
+        "Rank correlations over patients: 1 is full agreement, 0 none. The last column, within tenths of the patients "
+        "by risk, is the strict test, and needs 100 encounters. Few members lower it, by noise alone.",
+    )
+
+
+def _named(bundles: Sequence[Evaluated], pair: Agreement) -> list[Evaluated]:
+    by_name = {each.name: each for each in bundles}
+    return [by_name[pair.bayesian], by_name[pair.ensemble]]
+
+
+def _dots(panel: Axes, x: np.ndarray, y: np.ndarray, crowd: int, color: str, label: str | None = None) -> None:
+    size, alpha = (7, 0.45) if crowd > 500 else (20, 0.8)
+    panel.scatter(x, y, s=size, alpha=alpha, linewidths=0, rasterized=True, color=color, label=label)

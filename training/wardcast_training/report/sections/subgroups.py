@@ -1,0 +1,197 @@
+"""Whether a mortality bundle serves some patients worse, or is less sure of them."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Canvas
+from matplotlib.ticker import MaxNLocator
+
+from wardcast.metrics import Estimate
+from wardcast.records import printable
+from wardcast.subgroups import SMALLEST_GROUP, UNKNOWN, Group, member_metrics
+from wardcast_training.evaluation.groups import COLUMNS, groups_of
+from wardcast_training.evaluation.results import Evaluated, Evaluation
+from wardcast_training.report import drawing
+from wardcast_training.report.blocks import Absent, Block, Cell, Figure, Table, Text
+from wardcast_training.report.wording import SHARES, heading, metric_cells, name_of, number
+
+DRAWN = ("auc_roc", "recall", "precision")
+LISTED = ("auc_roc", "auc_pr", "recall", "precision", "alert_rate")
+UNCERTAINTY = {
+    "std": "Std of\nthe risk",
+    "spread": "Highest\nminus lowest",
+    "decision_variance": "Variance of\nthe vote",
+    "logit_std": "Std of the\nlog-odds",
+}
+Row = tuple[str, str]
+
+
+def blocks(evaluation: Evaluation) -> Iterator[Block]:
+    bundles = evaluation.measured("mortality")
+    yield Text(
+        f"Groups of fewer than {SMALLEST_GROUP} encounters are not described. Length of stay is known only afterwards, "
+        "so its groups show where the model errs, not whom to treat differently."
+    )
+    if absent := [by for by in COLUMNS if not any(by in each.results.subgroups for each in bundles)]:
+        yield Absent(f"By {', '.join(name_of(by).lower() for by in absent)}", "The data set does not record it.")
+    rows = list(dict.fromkeys(row for each in bundles for row in _groups(each)))
+    rows.sort(key=lambda row: list(COLUMNS).index(row[0]))  # type: ignore[arg-type]
+    if not rows:
+        yield Absent("Accuracy and uncertainty by group", "No group is large enough.", "Figure 7")
+        return
+    yield _accuracy(bundles, rows)
+    yield _uncertainty(bundles, rows)
+    yield _trade_off(evaluation, bundles)
+    yield from _correlations(bundles)
+    for each in bundles:
+        yield _table(each)
+
+
+def _groups(each: Evaluated) -> dict[Row, Group]:
+    return {
+        (by, group.group): group
+        for by, found in each.results.subgroups.items()
+        for group in found.groups
+        if not group.suppressed
+    }
+
+
+def _accuracy(bundles: Sequence[Evaluated], rows: Sequence[Row]) -> Figure:
+    canvas, axes, places = _forest(len(DRAWN), rows, len(bundles))
+    for metric, panel in zip(DRAWN, axes, strict=True):
+        _points(panel, bundles, places, lambda group, name=metric: (group.metrics or {}).get(name))  # type: ignore[misc]
+        for each in bundles:
+            if (overall := each.headline.metrics[metric].value) is not None:
+                panel.axvline(overall, color=drawing.look(bundles, each)["color"], linewidth=0.8, linestyle="--")
+        panel.set_title(heading(metric))
+        if metric in SHARES:
+            drawing.as_percent(panel.xaxis)
+    drawing.legend(canvas)
+    return Figure(
+        "Accuracy by group",
+        drawing.svg(canvas),
+        "Dashed lines are for all patients. A group whose whole 95% interval lies left of its line is served worse, "
+        "though among so many groups one may do so by chance. A group with no deaths or no alerts lacks some points.",
+    )
+
+
+def _uncertainty(bundles: Sequence[Evaluated], rows: Sequence[Row]) -> Figure:
+    canvas, (deaths, *axes), places = _forest(1 + len(UNCERTAINTY), rows, len(bundles))
+    _points(deaths, bundles, places, lambda group: Estimate(value=(group.deaths or 0) / (group.with_outcome or 1)))
+    deaths.set_title("Share who\ndied")
+    drawing.as_percent(deaths.xaxis)
+    for (measure, title), panel in zip(UNCERTAINTY.items(), axes, strict=True):
+        _points(panel, bundles, places, lambda group, name=measure: Estimate(value=getattr(group.uncertainty, name)))  # type: ignore[misc]
+        panel.set_title(title)
+    drawing.as_percent(axes[0].xaxis, axes[1].xaxis)
+    for panel in (deaths, *axes):
+        panel.set_xlim(0, max(1.12 * panel.dataLim.x1, 0.001))
+        panel.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+    drawing.legend(canvas)
+    return Figure(
+        "Disagreement by group",
+        drawing.svg(canvas),
+        "Means over each group’s patients. The middle three tend to rise with the death rate on the left, whatever the "
+        "model; the last does not, so a group that stands out there is one that the model knows less well.",
+        "Figure 7, right",
+    )
+
+
+def _forest(count: int, rows: Sequence[Row], bundles: int) -> tuple[Canvas, list[Axes], dict[Row, int]]:
+    """Panels with a line for each group, under a heading for each attribute."""
+    labels, places = [], {}
+    for at, (by, group) in enumerate(rows):
+        if not at or rows[at - 1][0] != by:
+            labels.append(name_of(by))
+        places[by, group] = len(labels)
+        labels.append(printable(group, 30))
+    canvas, axes = drawing.panels(count, count, 1.2 + len(labels) * (0.18 + 0.035 * bundles), sharey=True)
+    axes[0].set_yticks(range(len(labels)), labels)
+    axes[0].set_ylim(len(labels) - 0.4, -0.5)
+    for at, label in enumerate(axes[0].get_yticklabels()):
+        if at not in places.values():
+            label.set_fontweight("bold")
+    for panel in axes:
+        panel.tick_params(axis="y", length=0)
+    return canvas, axes, places
+
+
+def _points(
+    panel: Axes, bundles: Sequence[Evaluated], places: dict[Row, int], measure: Callable[[Group], Estimate | None]
+) -> None:
+    for at, each in enumerate(bundles):
+        groups, look = _groups(each), drawing.look(bundles, each)
+        value, low, high = drawing.bounds([measure(group) for group in groups.values()])
+        height = np.array([places[row] for row in groups]) + 0.7 * ((at + 0.5) / len(bundles) - 0.5)
+        panel.hlines(height, low, high, color=look["color"], linewidth=1.2)
+        panel.plot(value, height, linestyle="", markersize=4.5, label=each.name, **look)
+
+
+def _trade_off(evaluation: Evaluation, bundles: Sequence[Evaluated]) -> Block:
+    title, paper = "Do members trade women against men?", "Figure 7, left"
+    shown = [
+        (each, found.r)
+        for each in bundles
+        if "gender" in each.results.subgroups
+        for found in each.results.subgroups["gender"].member_correlations
+        if found.metric == "auc_pr" and [name.casefold() for name in found.groups] == ["female", "male"]
+    ]
+    if not shown:
+        why = "It needs three members or more that differ in AUC-PR, and enough women and men, with deaths among both."
+        return Absent(title, why, paper)
+    canvas, axes = drawing.panels(len(shown))
+    for (each, r), panel in zip(shown, axes, strict=True):
+        known = each.known
+        groups = groups_of(known, evaluation.encounters)["gender"]
+        names = [name.casefold() for name in groups.names]
+        men, women = (groups.index == names.index(name) for name in ("male", "female"))
+        x, y = (member_metrics(known.risk[:, own], known.died[own])["auc_pr"] for own in (men, women))
+        panel.scatter(x, y, s=20, alpha=0.7, linewidths=0, **drawing.look(bundles, each))
+        panel.set(title=f"{each.name}\nr = {number(r, '.2f').text}", xlabel="AUC-PR for men", ylabel="AUC-PR for women")
+        panel.xaxis.set_major_locator(MaxNLocator(4))
+    return Figure(
+        title,
+        drawing.svg(canvas),
+        "Each dot is a member. A cloud that slopes down, with r below 0, means that members that do better for men do "
+        "worse for women, so picking one member would favour a group by chance. With few members r is unreliable.",
+        paper,
+    )
+
+
+def _correlations(bundles: Sequence[Evaluated]) -> Iterator[Table]:
+    found: dict[tuple[str, ...], dict[str, float]] = {}
+    for each in bundles:
+        for by, subgroups in each.results.subgroups.items():
+            for pair in subgroups.member_correlations:
+                if pair.metric == "auc_pr" and UNKNOWN not in pair.groups:
+                    found.setdefault((name_of(by), *pair.groups), {})[each.name] = pair.r
+    if found:
+        yield Table(
+            "The same correlation for every pair of groups",
+            ["By", "Group", "Against", *(each.name for each in bundles)],
+            [[*pair, *(number(own.get(each.name), ".2f") for each in bundles)] for pair, own in found.items()],
+            "Pearson’s r, over members, of AUC-PR in the two groups. Below 0, members trade one for the other.",
+            folded=True,
+        )
+
+
+def _table(each: Evaluated) -> Table:
+    def cells(group: Group) -> list[Cell]:
+        if group.suppressed:
+            return [Cell(f"under {SMALLEST_GROUP}"), *[Cell("")] * (2 + len(LISTED))]
+        deaths = Cell(number(group.deaths).text, f"{(group.deaths or 0) / (group.with_outcome or 1):.1%}")
+        return [number(group.encounters), deaths, number(group.mean_risk, ".1%"), *metric_cells(group.metrics, LISTED)]
+
+    return Table(
+        f"Every group in figures: {each.name}",
+        ["By", "Group", "Encounters", "Deaths", "Mean risk", *map(heading, LISTED)],
+        [
+            ["" if at else name_of(by), group.group, *cells(group)]
+            for by, found in each.results.subgroups.items()
+            for at, group in enumerate(found.groups)
+        ],
+        "A mean risk far from the share who died means that the risks are off for that group. AUC-PR and precision "
+        "rise with the death rate, so compare groups on AUC-ROC and recall.",
+        folded=True,
+    )

@@ -1,0 +1,96 @@
+"""The findings in plain words."""
+
+from collections.abc import Iterator
+
+from wardcast_training.evaluation.results import Evaluated, Evaluation
+from wardcast_training.report.blocks import Block, Facts, Text
+from wardcast_training.report.wording import baseline_name, in_prose, name_of, policy_in_words, verdict
+
+Fact = tuple[str, str | list[str]]
+
+
+def blocks(evaluation: Evaluation) -> Iterator[Block]:
+    results, cohort = evaluation.results, evaluation.results.dataset
+    yield Text(
+        f"The {name_of(cohort.split).lower()} part of this data set has {cohort.encounters:,} encounters of "
+        f"{cohort.patients:,} patients. Each model scored them as the live service would have, from what was known "
+        f"{results.headline_hour:g} hours after admission. A model is a panel of equally good members: their mean is "
+        "its answer, and their disagreement shows how sure it is. Ranges in brackets are 95% intervals."
+    )
+    for each in evaluation.bundles:
+        manifest = each.bundle.manifest
+        facts: list[Fact] = [("Predicts", f"{manifest.label}.")]
+        if not each.headline.encounters:
+            facts.append(("Result", "None: no encounter has both a score and an outcome."))
+        else:
+            facts += _mortality(each) if manifest.task == "mortality" else _diagnosis(each)
+        if manifest.research_only:
+            facts.append(("Use", "Research only. No site has vouched for it for clinical use."))
+        yield Facts(each.name, facts)
+
+
+def _mortality(each: Evaluated) -> Iterator[Fact]:
+    headline, known, results = each.headline, each.known, each.results
+    metrics = headline.metrics
+    if metrics["auc_roc"].value is not None:
+        yield (
+            "Telling patients apart",
+            f"Given a patient who died and one who survived, it gave the first the higher risk "
+            f"{in_prose(metrics['auc_roc'], '.0%')} of the time.",
+        )
+    yield (
+        "Level of risk",
+        f"It expected {known.mean[:, 1].sum():,.0f} deaths in {headline.encounters:,} encounters. "
+        f"There were {headline.deaths:,}.{_level(each)}",
+    )
+    if results.policy and known.thresholds is not None:
+        alerts = (
+            f"It aims to {policy_in_words(results.policy)}. It alerted on {metrics['alert_rate'].value:.0%} of patients"
+        )
+        if metrics["recall"].value is not None:
+            alerts += f" and found {in_prose(metrics['recall'], '.0%')} of the deaths"
+        if metrics["precision"].value is not None:
+            alerts += f". Of those with an alert, {in_prose(metrics['precision'], '.0%')} died"
+        yield "Alerts", f"{alerts}."
+        if results.samples > 1:
+            share = known.positive_fraction
+            split = ((share > 0) & (share < 1)).mean()
+            yield (
+                "Disagreement",
+                f"For {split:.0%} of patients, some of its {results.samples} members would alert and others not.",
+            )
+    if results.replay and (burden := results.replay.metrics["new_alerts_per_100_patient_days"]).value is not None:
+        yield (
+            "Workload",
+            f"Run every hour up to hour {results.replay.hours}, it would raise {in_prose(burden, '.0f')} new alerts "
+            "per 100 patient-days.",
+        )
+    if compared := [
+        f"It {verdict(other.difference['auc_roc'], 'auc_roc')} {baseline_name(name, other.kind)} at ranking patients."
+        for name, other in results.baselines.items()
+    ]:
+        yield "Alternatives", compared
+
+
+def _level(each: Evaluated) -> str:
+    intercept = each.results.calibration.intercept if each.results.calibration else None
+    if intercept is None or intercept.low is None or intercept.high is None:
+        return ""
+    if intercept.low <= 0 <= intercept.high:
+        return " The gap is within chance."
+    return f" Its risks are too {'low' if intercept.low > 0 else 'high'} here, by more than chance."
+
+
+def _diagnosis(each: Evaluated) -> Iterator[Fact]:
+    metrics = each.headline.metrics
+    yield (
+        "Naming the diagnosis",
+        f"The right one was among its first five for {in_prose(metrics['top_5_recall'], '.0%')} of "
+        f"{each.headline.encounters:,} encounters, and first for {in_prose(metrics['top_1_recall'], '.0%')}.",
+    )
+    if other := each.headline.commonest_classes:
+        yield (
+            "Alternatives",
+            f"It {verdict(other.difference['top_5_recall'], 'top_5_recall')} always naming the five commonest "
+            f"diagnoses, which is right for {other.metrics['top_5_recall'].value:.0%}.",
+        )

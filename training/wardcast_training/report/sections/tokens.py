@@ -1,0 +1,83 @@
+"""The entropy of Bayesian embeddings, against how often each input was seen."""
+
+from collections.abc import Iterator, Sequence
+
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from wardcast.encoding import Table as TableName
+from wardcast.subgroups import SMALLEST_GROUP
+from wardcast_training.evaluation.results import Evaluated, Evaluation
+from wardcast_training.evaluation.tokens import TokenEntropy, token_entropies
+from wardcast_training.report import drawing
+from wardcast_training.report.blocks import Absent, Block, Cell, Figure, Table, Text
+from wardcast_training.report.wording import number
+
+LISTED = 10
+TABLES: dict[TableName, str] = {
+    "words": "Words in notes",
+    "codes": "Drugs and other codes",
+    "numbers": "Measurements",
+    "context": "Whole-stay summaries",
+}
+
+
+def blocks(evaluation: Evaluation) -> Iterator[Block]:
+    shown = [each for each in evaluation.bundles if each.results.embeddings]
+    if not shown:
+        why = "It needs a model with Bayesian embeddings: the method bayesian-embeddings or fully-bayesian."
+        yield Absent("Entropy against frequency", why, "Figure 8 and Table 3")
+        return
+    yield Text(
+        "A model with Bayesian embeddings keeps, for each word, code and level of a measurement, how unsure it is of "
+        "what that input means. Higher entropy is less sure. This comes from training, not from the patients here."
+    )
+    for each in shown:
+        tables = token_entropies(each.bundle)
+        yield _scatter(evaluation, each, tables)
+        # Entropies of tables of different widths cannot be ranked together.
+        largest = max(tables, key=lambda table: (table != "context", len(tables[table])))
+        yield _extremes(each, largest, tables[largest])
+
+
+def _scatter(evaluation: Evaluation, each: Evaluated, tables: dict[TableName, list[TokenEntropy]]) -> Figure:
+    peers = evaluation.measured(each.results.task) if each.headline.encounters else [each]
+    canvas, axes = drawing.panels(len(tables), columns=2 if len(tables) == 4 else 3, height=2.9)
+    for (table, tokens), panel in zip(tables.items(), axes, strict=True):
+        stays, entropy = [token.stays for token in tokens], [token.entropy for token in tokens]
+        colour = drawing.look(peers, each)["color"]
+        panel.scatter(stays, entropy, s=12, alpha=0.55, linewidths=0, rasterized=True, color=colour)
+        rho = each.results.embeddings[table].correlation
+        found = "too few or too alike to correlate" if rho is None else f"rank correlation {number(rho, '.2f').text}"
+        panel.set(title=f"{TABLES[table]}\n{found}", xlabel="Training stays that had it", ylabel="Entropy, nats")
+        if max(stays) > 10 * min(stays):
+            panel.set_xscale("log")
+            panel.xaxis.set_major_locator(LogLocator(subs=(1,) if max(stays) > 300 * min(stays) else (1, 3)))
+            panel.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+            panel.xaxis.set_minor_formatter(NullFormatter())
+    return Figure(
+        f"Entropy against frequency: {each.name}",
+        drawing.svg(canvas),
+        "Each dot is an input; a measurement has one for each of its levels. Dots that fall to the right, with a "
+        "correlation below 0, mean that the model is less sure of what it has seen less often, as it should be.",
+        "Figure 8",
+    )
+
+
+def _extremes(each: Evaluated, table: TableName, tokens: Sequence[TokenEntropy]) -> Block:
+    title = f"{TABLES[table]}, surest and least sure: {each.name}"
+    # A rare word may be someone's name.
+    ranked = sorted((token for token in tokens if token.stays >= SMALLEST_GROUP), key=lambda token: token.entropy)
+    if not (count := min(LISTED, len(ranked) // 2)):
+        return Absent(title, f"Too few were in at least {SMALLEST_GROUP} training stays.", "Table 3")
+
+    def cells(token: TokenEntropy) -> list[str | Cell]:
+        return [token.name, number(token.entropy, ".2f"), number(token.stays)]
+
+    return Table(
+        title,
+        ["Surest", "Entropy", "Stays", "Least sure", "Entropy", "Stays"],
+        [cells(ranked[at]) + cells(ranked[-1 - at]) for at in range(count)],
+        "More training patients with the inputs on the right would teach the model most. Only inputs seen in at least "
+        f"{SMALLEST_GROUP} stays are named.",
+        "Table 3",
+    )
