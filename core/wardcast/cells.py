@@ -1,0 +1,158 @@
+"""Numbers, dates and flags as spreadsheets spell them. A ValueError says how to mend a cell, without repeating it."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable
+from datetime import date, time
+from functools import lru_cache
+from typing import Literal
+
+DecimalMark = Literal["point", "comma"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+DATE_ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
+BLANKS = frozenset(("", "-", "–", "—", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n"))
+_FLAGS = {
+    **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y", "wahr", "vrai", "verdadero", "ja", "oui"), True),
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n", "falsch", "faux", "falso", "nein", "non"), False),
+}
+_NUMERAL = re.compile(r"[+-]?[.,]?\d[\d.,' ]*(e[+-]?\d+)?", re.ASCII)
+_NUMBERS = {
+    name: re.compile(
+        rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group}' ])\d{{3}}(\3\d{{3}})*|[1-9]\d?({group}\d\d)+{group}\d{{3}})({mark}\d*)?"
+        rf"|{mark}\d+)(e[+-]?\d+)?",
+        re.ASCII,
+    )
+    for name, mark, group in (("point", r"\.", ","), ("comma", ",", r"\."))
+}
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:length]: month for month, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, 9)}
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
+_MOMENT = re.compile(
+    r"(?P<day>.+?)(?:(?:t|,? |, ?| at )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<part>\d+))?)?"
+    r" ?(?:(?P<half>[ap])\.? ?m\.?)? ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?)?",
+    re.ASCII,
+)
+_COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)(?:t?(\d\d)(\d\d)(\d\d)?(z|[+-]\d{4})?)?", re.ASCII)
+_SERIAL = re.compile(r"\d{5}([.,]\d+)?")
+_NOT_A_DATE = "It is not a date. Write it like 2026-03-01 08:00."
+
+
+def _plain(text: str) -> str:
+    if not text.isascii():
+        # NFKC would also turn 10³ into 103.
+        kept = (each if unicodedata.category(each) == "No" else unicodedata.normalize("NFKC", each) for each in text)
+        text = "".join(kept).replace("−", "-").replace("’", "'")
+    return " ".join(text.lower().split())
+
+
+def flag(text: str) -> bool | None:
+    if (text := _plain(text)) not in BLANKS and text not in _FLAGS:
+        raise ValueError("It is neither yes nor no. Write 1 or 0, or leave it empty.")
+    return _FLAGS.get(text)
+
+
+def is_numeral(text: str) -> bool:
+    return bool(_NUMERAL.fullmatch(_plain(text)))
+
+
+@lru_cache(maxsize=65536)
+def _readings(text: str) -> dict[DecimalMark, float]:
+    text = _plain(text)
+    readings: dict[DecimalMark, float] = {}
+    if _NUMBERS["point"].fullmatch(text):
+        readings["point"] = float(re.sub(r"[,' ]", "", text))
+    if _NUMBERS["comma"].fullmatch(text):
+        readings["comma"] = float(re.sub(r"[.' ]", "", text).replace(",", "."))
+    return {mark: value for mark, value in readings.items() if math.isfinite(value)}
+
+
+def proven_mark(text: str) -> DecimalMark | None:
+    """`7,4` proves a decimal comma. `74` and `1,234` prove nothing."""
+    return next(iter(readings)) if len(readings := _readings(text)) == 1 else None
+
+
+def number(text: str, mark: DecimalMark | None, option: str) -> float | None:
+    if not (readings := _readings(text)):
+        if _plain(text) in BLANKS:
+            return None
+        raise ValueError("It is not a number. Write it like 7.4, with no unit, or leave it empty.")
+    if mark is None and len(set(readings.values())) > 1:
+        raise ValueError(
+            f"It is ambiguous: as in 1,234, its mark could part decimals or thousands. Set {option} to point or comma."
+        )
+    if mark is not None and mark not in readings:
+        raise ValueError(f"This column has a decimal {mark}, and this number does not. Write them all one way.")
+    return readings[mark] if mark else next(iter(readings.values()))
+
+
+@lru_cache(maxsize=65536)
+def _days(text: str) -> dict[DateOrder, date]:
+    """What a date means under each order. One with the year first, or a month's name, means the same under all."""
+    parts = re.split(r"[ ,./-]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", text).strip("."))
+    if sas := re.fullmatch(r"(\d\d?)([a-z]{3})(\d{4})", text):
+        parts = list(sas.groups())
+    if len(parts) != 3:
+        return {}
+    days: dict[DateOrder, date] = {}
+    for order in DATE_ORDERS:
+        year, month, day = (parts[order.index(letter)] for letter in "ymd")
+        if re.fullmatch(r"(\d\d|\d{4}) (\d\d?|[a-z]+) \d\d?", f"{year} {month} {day}", re.ASCII):
+            # Two-digit years turn at 69, as in POSIX.
+            century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000
+            try:
+                days[order] = date(century + int(year), _MONTHS.get(month) or int(month), int(day))
+            except ValueError:
+                continue
+    if days and (len(parts[0]) == 4 or not all(map(str.isdigit, parts))):
+        # 14-Mar-26 is Excel's and Oracle's spelling, with the day first.
+        return dict.fromkeys(DATE_ORDERS, next(iter(days.values())))
+    return days
+
+
+def _moment(text: str) -> re.Match[str] | None:
+    text = _WEEKDAY.sub("", _plain(text))
+    if compact := _COMPACT.fullmatch(text):
+        year, month, day, hour, minute, second, zone = compact.groups("")
+        text = f"{year}-{month}-{day}" + (f" {hour}:{minute}:{second or '00'}{zone}" if hour else "")
+    return _MOMENT.fullmatch(text)
+
+
+def possible_orders(text: str) -> set[DateOrder]:
+    return set(_days(moment["day"])) if (moment := _moment(text)) else set()
+
+
+def iso_time(text: str, column_orders: Callable[[], set[DateOrder]], option: str) -> str | None:
+    """ISO 8601, with a time and a zone only where the cell has them. The column is searched only when it must be."""
+    if _plain(text) in BLANKS:
+        return None
+    if _SERIAL.fullmatch(text):
+        raise ValueError("It is a spreadsheet's day number, like 46082. Format the column as dates, and save it again.")
+    if not (moment := _moment(text)) or not (days := _days(moment["day"])):
+        raise ValueError(_NOT_A_DATE)
+    orders = set(days) if len(days) == len(DATE_ORDERS) and len(set(days.values())) == 1 else column_orders()
+    if not (meant := {days[order] for order in orders if order in days}):
+        raise ValueError(
+            f"This column's dates are in the order {min(orders)}, and this is not. Write them all one way."
+        )
+    if len(meant) > 1:
+        choices = " or ".join(order for order in DATE_ORDERS if order in orders and order in days)
+        raise ValueError(
+            f"It is ambiguous: as in 01/02/2026, the order of day, month and year is not clear from any date in the "
+            f"column. Set {option} to {choices}, or write dates like 2026-02-01."
+        )
+    return meant.pop().isoformat() + (f"T{_clock(moment)}" if moment["hour"] else "")
+
+
+def _clock(moment: re.Match[str]) -> str:
+    hour = int(moment["hour"])
+    if moment["half"]:
+        if not 1 <= hour <= 12:
+            raise ValueError(_NOT_A_DATE)
+        hour = hour % 12 + 12 * (moment["half"] == "p")
+    try:
+        clock = time(hour, int(moment["minute"]), int(moment["second"] or 0), int(f"{moment['part'] or '':0<6}"[:6]))
+    except ValueError:
+        raise ValueError(_NOT_A_DATE) from None
+    zone = moment["zone"] or ""
+    return clock.isoformat() + ("Z" if zone.isalpha() else zone)
