@@ -85,8 +85,10 @@ def _about_values(encoder: Encoder, screened: Screened) -> dict[str, str]:
         return ", ".join(shown) + (f" and {len(found) - NAMED_CODES} more" if len(found) > NAMED_CODES else "")
 
     messages = {}
-    if (assumed := screened.assumed_unit[screened.used]).any():
-        messages["assumed_unit"] = f"Values with no unit were read in the model's: {names(code[assumed], units=True)}."
+    # Duplicates count too: which of two equal events is the duplicate depends on their order.
+    assumed = screened.code[screened.assumed_unit & ((screened.fate == Fate.used) | (screened.fate == Fate.duplicate))]
+    if len(assumed):
+        messages["assumed_unit"] = f"Values with no unit were read in the model's: {names(assumed, units=True)}."
     if (outside := (value < low) | (value > high)).any():
         messages["outside_training_range"] = (
             f"The model was trained on no value this extreme, so the risk may not reflect it: {names(code[outside])}."

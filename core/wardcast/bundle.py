@@ -68,10 +68,13 @@ class Bundle:
 
     @classmethod
     def read(cls, folder: Path) -> "Bundle":
-        if not (folder / MANIFEST).is_file():
+        try:
+            files = {name: (folder / name).read_bytes() for name in (*CONTENT, CHECKSUMS) if (folder / name).is_file()}
+        except OSError as error:
+            raise BundleError(f"{folder} cannot be read ({error.strerror}). Check its permissions.") from None
+        if MANIFEST not in files:
             raise BundleError(f"{folder} is not a bundle: it has no {MANIFEST}. Make one with `wardcast train`.")
-        present = [name for name in (*CONTENT, CHECKSUMS) if (folder / name).is_file()]
-        return cls.from_files({name: (folder / name).read_bytes() for name in present}, f"The bundle {folder}")
+        return cls.from_files(files, f"The bundle {folder}")
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes], subject: str) -> "Bundle":

@@ -64,7 +64,7 @@ def recall_thresholds(
     recalls: tuple[float, ...] = RECALL_GRID,
 ) -> Float[np.ndarray, "recalls members"]:
     """For each member, the highest threshold whose recall on these patients reaches each target."""
-    highest_first = -np.sort(-risk[:, died], axis=1)
+    highest_first = -np.sort(-risk[:, died.astype(bool)], axis=1)
     needed = np.ceil(np.array(recalls) * died.sum() - 1e-9).astype(int)
     return highest_first[:, np.maximum(needed, 1) - 1].T
 

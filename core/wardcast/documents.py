@@ -47,9 +47,12 @@ def read_json(body: bytes, settings: ScoringSettings) -> Any:
         document = json.loads(text, parse_float=real, parse_constant=real, parse_int=whole, object_pairs_hook=_object)
     except json.JSONDecodeError as error:
         cut_short = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+        advice = "It seems truncated: send the whole document." if cut_short else "Correct it there."
+        if error.msg == "Extra data" and text[error.pos] == "{":
+            advice = "Send one document at a time. A file with one on each line must be named .jsonl."
         raise MalformedInput(
             f"This is not valid JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}. "
-            + ("It seems truncated: send the whole document." if cut_short else "Correct it there.")
+            + advice
         ) from None
     if suspect:
         _refuse_unusable(document, ())

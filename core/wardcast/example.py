@@ -13,7 +13,9 @@ def example_request(model: Model) -> dict[str, Any]:
     """The model's commonest inputs at typical values. It describes no real patient."""
     vocabulary = model.encoder.vocabulary
     hours = min(24.0, vocabulary.window_hours)
-    usable = [code for code in vocabulary.codes if not code.never_with and (code.knots or code.kind == "flag")]
+    usable = [
+        code for code in vocabulary.codes if not code.never_with and (code.knots or code.kind in ("flag", "text"))
+    ]
     events = []
     for code in sorted(usable, key=lambda code: (code.expected_from_hour is None, -code.stays))[:CODES]:
         event: dict[str, Any] = {"time": _time(hours - 1), "code": code.name}
@@ -21,6 +23,8 @@ def example_request(model: Model) -> dict[str, Any]:
             # An amount's knots are rates per hour.
             typical = code.knots[len(code.knots) // 2] * (hours if code.kind == "amount" else 1)
             event |= {"value": float(f"{typical:.3g}")} | ({"unit": code.unit} if code.unit else {})
+        elif code.kind == "text":
+            event["text"] = "A made-up note."
         events.append(event)
     categories = {name: known[0] for name, known in vocabulary.context_categories.items()}
     return {

@@ -28,6 +28,8 @@ def replacing(folder: Path, *, marker: str, kind: str) -> Iterator[Path]:
             folder.rename(old)
         draft.rename(folder)
     finally:
+        if old.exists() and not folder.exists():
+            old.rename(folder)
         shutil.rmtree(draft, ignore_errors=True)
     if old.exists():
         for entry in old.iterdir():

@@ -25,6 +25,7 @@ def predict(
     from wardcast.bundle import MANIFEST
     from wardcast.catalogue import Catalogue
     from wardcast.documents import read_json
+    from wardcast.records import suggestion
     from wardcast.request import read_request
     from wardcast.request_files import documents_in
     from wardcast.runtime import granted_cores
@@ -37,8 +38,9 @@ def predict(
     if model and ((Path(model) / MANIFEST).is_file() or len(Path(model).parts) > 1):
         folder, model = Path(model), Path(model).resolve().name
     catalogue = Catalogue.load(folder, settings.device, granted_cores())
-    if model in catalogue.refused:
-        raise WardcastError(catalogue.refused[model])
+    if model and model not in catalogue.models:
+        unknown = f"No such model.{suggestion(model, catalogue.models)} Models: {', '.join(catalogue.models)}."
+        raise WardcastError(catalogue.refused.get(model, f"--model: {unknown}"))
 
     failed = 0
     for line, body in documents_in(file, settings.max_body_bytes):

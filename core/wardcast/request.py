@@ -63,6 +63,25 @@ def _folded(sent: object) -> object:
     return sent.strip().lower() if isinstance(sent, str) else sent
 
 
+def _count(sent: object) -> object:
+    if isinstance(sent, str) and re.fullmatch(r"\s*[0-9]{1,9}\s*", sent, re.ASCII):
+        return int(sent)
+    return int(sent) if isinstance(sent, float) and sent.is_integer() else sent
+
+
+def _policy(sent: object) -> object:
+    """Its kind in any letter case, and its numbers in quotes or not."""
+    if not isinstance(sent, dict):
+        return sent
+    quoted = {name: _NUMBER.fullmatch(each[:64]) for name, each in sent.items() if isinstance(each, str)}
+    numbers = {name: float(match[2]) for name, match in quoted.items() if match and not match[1] and len(match[0]) < 64}
+    return sent | numbers | ({"kind": _folded(sent["kind"])} if "kind" in sent else {})
+
+
+def _null_is_empty(sent: object) -> object:
+    return {} if sent is None else sent
+
+
 def _identifier(sent: str) -> str:
     if not (trimmed := sent.strip()) or not trimmed.isprintable():
         raise ValueError("An identifier must be printable text and not blank")
@@ -112,14 +131,14 @@ class Display(Record):
 class PredictionRequest(Record):
     task: Annotated[Task | None, BeforeValidator(_folded)] = None
     model: Short | None = None
-    samples: Annotated[int, Field(ge=1, strict=True)] | None = None
-    policy: Policy | None = None
+    samples: Annotated[Annotated[int, Field(ge=1, strict=True)] | None, BeforeValidator(_count)] = None
+    policy: Annotated[Policy | None, BeforeValidator(_policy)] = None
     purpose: Annotated[Literal["live", "trial"], BeforeValidator(_folded)] = "live"
     patient_id: Identifier
     encounter_id: Identifier
     admitted_at: Time | None = Field(default=None, description="Where the model's clock starts: see /v1/models.")
     as_of: Time | None = Field(default=None, description="The prediction time. Later events do not count.")
-    context: RequestContext = RequestContext()
+    context: Annotated[RequestContext, BeforeValidator(_null_is_empty)] = RequestContext()
     events: Annotated[list[Event], Field(fail_fast=True)]
     display: Display | None = None
     audit: Annotated[dict[Identifier, Label], Field(max_length=32)] | None = None

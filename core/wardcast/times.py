@@ -8,7 +8,7 @@ from wardcast.errors import InvalidInput
 HOUR = 3_600_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)? ?(Z|[+-]\d\d(:?\d\d)?)?)?", re.ASCII)
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)? ?(Z|[+-]\d\d(:?[0-5]\d)?)?)?", re.ASCII)
 
 
 def to_micros(moment: datetime) -> int:
@@ -48,8 +48,10 @@ class TimeReader:
         if match[1] is None:
             if not day_ends:
                 raise InvalidInput.at(field, "A date alone is not enough here. Write it like 2026-03-01T08:00:00Z.")
-            moment = moment.replace(hour=23, minute=59, second=59)
-        elif self._site_zone is None:
+            # Where clocks change at midnight the last second may come twice, and the day ends with the later one.
+            last_second = moment.replace(hour=23, minute=59, second=59, tzinfo=self._site_zone or UTC, fold=1)
+            return to_micros(last_second)
+        if self._site_zone is None:
             self._refuse_mixed(moment.tzinfo is not None, field)
         return to_micros(moment if moment.tzinfo else self._in_site_zone(moment, field))
 
