@@ -1,8 +1,8 @@
 from datetime import UTC, datetime
 
-import made_up
 import pytest
 
+import made_up
 from wardcast.catalogue import Catalogue
 from wardcast.request import read_request
 from wardcast.settings import ScoringSettings

@@ -1,12 +1,12 @@
 """Screening, accounting and encoding, with a vocabulary small enough to work by hand."""
 
-import made_up
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up import at
 
+import made_up
+from made_up import at
 from wardcast.accounting import account
 from wardcast.encoding import Encoder
 from wardcast.terminology import icu_terminology

@@ -4,9 +4,9 @@ import os
 import subprocess
 import sys
 
-import made_up
 import pytest
 
+import made_up
 from wardcast.cli import main
 
 

@@ -1,12 +1,12 @@
 import json
 from datetime import UTC, datetime
 
-import made_up
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from made_up import at
 
+import made_up
+from made_up import at
 from wardcast.decisions import CostPolicy, RecallPolicy
 from wardcast.documents import read_json
 from wardcast.errors import InvalidInput, WardcastError

@@ -1,10 +1,10 @@
 import statistics
 from datetime import UTC, datetime
 
-import made_up
 import pytest
-from made_up import at
 
+import made_up
+from made_up import at
 from wardcast.bundle import Bundle
 from wardcast.errors import InvalidInput
 from wardcast.example import example_request

@@ -1,12 +1,12 @@
 """The PhysioNet/Computing in Cardiology Challenge 2012: a text file for each ICU stay, and outcome files."""
 
 import csv
+import gzip
 import math
 import re
 import tarfile
 import zipfile
 import zlib
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -29,6 +29,7 @@ ADMITTED_AT = datetime.fromisoformat("2000-01-01T00:00")
 CARE_UNITS = {1.0: "CCU", 2.0: "CSRU", 3.0: "MICU", 4.0: "SICU"}
 GENDERS = {0.0: "female", 1.0: "male"}
 DESCRIPTORS = ("recordid", "age", "gender", "height", "icutype")
+STAY_COLUMNS = ("time", "parameter", "value")
 UNKNOWN = -1
 CREDIT = (
     "PhysioNet/Computing in Cardiology Challenge 2012, version 1.0.0, under the Open Data Commons Attribution License "
@@ -44,6 +45,8 @@ LIMITS = (
 )
 _STAY_FILE = re.compile(r"\d+\.txt", re.IGNORECASE)
 _CLOCK = re.compile(r"(\d{1,4}):([0-5]\d)(?::00)?")
+_NOT_A_NUMBER = "a value is not a number. Write it with a decimal point, like 7.4."
+_NOT_THE_COLUMNS = "it does not have the header's columns. Is the file damaged?"
 
 
 @dataclass
@@ -110,39 +113,73 @@ def _read_set(folder: Path, name: str, split: str, rows: _Rows) -> None:
     if (source := _find_set(folder, name)) is None:
         raise WardcastError(f"{folder} has no set-{name}, as a folder, .tar.gz or .zip. Add it, or use --download.")
     outcomes = _outcomes(folder, name)
-    names = {each.name.lower(): each.name for each in icu_terminology().measurements}
-    read, left_out, seen = 0, Counter[str](), set()
-    events: list[tuple[str, int, str, float]] = []
-    for file, content in track(_stay_files(source), f"Reading set {name}", len(outcomes)):
-        where = f"{file} in {source}"
-        table = _table(content, ("time", "parameter", "value"), where)
-        parsed = [
-            (line, row["time"], row["parameter"].lower(), _number(row["value"], line, where)) for line, row in table
-        ]
-        descriptors = {parameter: value for *_, parameter, value in parsed if parameter in DESCRIPTORS}
+    table, files = _stay_rows(source, f"Reading set {name}", len(outcomes))
+    is_descriptor, has_value = pl.col("parameter").is_in(DESCRIPTORS), pl.col("value").is_not_null()
+
+    described: list[dict[str, float | None]] = [{} for _ in files]
+    for file, parameter, value in table.filter(is_descriptor).select("file", "parameter", "value").iter_rows():
+        described[file][parameter] = value
+    records = []
+    for where, descriptors in zip(files, described, strict=True):
         if (record := descriptors.get("recordid")) is None:
             raise WardcastError(f"{where} has no RecordID row. Is it a stay of the 2012 challenge?")
-        if int(record) not in outcomes:
+        if record not in outcomes:
             raise WardcastError(f"{where} has no row in Outcomes-{name}.txt. Use the outcome file of that set.")
-        seen.add(int(record))
-        read += len(parsed)
-        for line, clock, parameter, value in parsed:
-            if value is None:
-                left_out["no value (-1)"] += 1
-            elif parameter not in names and parameter not in DESCRIPTORS:
-                left_out["unknown parameter" if parameter else "no parameter name"] += 1
-            elif parameter not in DESCRIPTORS:
-                if not (match := _CLOCK.fullmatch(clock)):
-                    raise WardcastError(f"{where}, line {line}: the time is not hours and minutes, like 07:30.")
-                events.append((str(int(record)), int(match[1]) * 60 + int(match[2]), names[parameter], value))
+        records.append(int(record))
         rows.encounters.append(_encounter(int(record), descriptors, split) | outcomes[int(record)])
-    if not seen:
-        raise WardcastError(f"{source} holds no stay (a file named like 132539.txt). Download it again.")
-    schema = {"encounter_id": pl.String, "minute": pl.Int64, "code": pl.String, "numeric_value": pl.Float64}
-    rows.events.append(pl.DataFrame(events, schema=schema, orient="row"))
-    unmatched = {"no file for this stay": len(outcomes.keys() - seen)}
-    rows.counts.append(TableCount(table=f"set-{name}", read=read, left_out=dict(sorted(left_out.items()))))
+
+    names = {each.name.lower(): each.name for each in icu_terminology().measurements}
+    measured = table.filter(has_value, ~is_descriptor)
+    events = measured.filter(pl.col("parameter").is_in(list(names)))
+    _refuse(events, pl.col("minute").is_null(), files, "the time is not hours and minutes, like 07:30.")
+    rows.events.append(
+        events.select(
+            encounter_id=pl.Series(records).cast(pl.String).gather(events["file"]),
+            minute="minute",
+            code=pl.col("parameter").replace_strict(names, return_dtype=pl.String),
+            numeric_value="value",
+        )
+    )
+    unnamed = int((measured["parameter"] == "").sum())
+    left_out = {
+        "no parameter name": unnamed,
+        "no value (-1)": table["value"].null_count(),
+        "unknown parameter": len(measured) - len(events) - unnamed,
+    }
+    unmatched = {"no file for this stay": len(outcomes.keys() - set(records))}
+    counted = {reason: count for reason, count in left_out.items() if count}
+    rows.counts.append(TableCount(table=f"set-{name}", read=len(table), left_out=counted))
     rows.counts.append(TableCount(table=f"Outcomes-{name}", read=len(outcomes), left_out=unmatched))
+
+
+def _stay_rows(source: Path, description: str, expected: int) -> tuple[pl.DataFrame, list[str]]:
+    """The rows of all stays as one table, and the files that its column `file` counts. A set has nearly 2 million."""
+    files, tables = [], []
+    for file, content in track(_stay_files(source), description, expected):
+        files.append(f"{file} in {source}")
+        lines, columns = _table(content, STAY_COLUMNS, files[-1])
+        series = [pl.Series(name, columns[name], pl.String) for name in STAY_COLUMNS]
+        numbers = {"line": lines, "file": [len(tables)] * len(lines)}
+        tables.append(pl.DataFrame([*series, *(pl.Series(name, each, pl.Int32) for name, each in numbers.items())]))
+    if not files:
+        raise WardcastError(f"{source} holds no stay (a file named like 132539.txt). Download it again.")
+    table = pl.concat(tables, rechunk=True).with_columns(pl.col(STAY_COLUMNS).str.strip_chars())
+    # A set has few distinct times, so each is parsed once.
+    minutes = {time: int(at[1]) * 60 + int(at[2]) for time in table["time"].unique() if (at := _CLOCK.fullmatch(time))}
+    table = table.select(
+        "file",
+        "line",
+        minute=pl.col("time").replace_strict(minutes, default=None, return_dtype=pl.Int64),
+        parameter=pl.col("parameter").str.to_lowercase(),
+        value=pl.col("value").replace("", str(UNKNOWN)).cast(pl.Float64, strict=False),
+    )
+    _refuse(table, ~pl.col("value").is_finite().fill_null(False), files, _NOT_A_NUMBER)
+    return table.with_columns(value=pl.when(pl.col("value") != UNKNOWN).then("value")), files
+
+
+def _refuse(table: pl.DataFrame, wrong: pl.Expr, files: Sequence[str], problem: str) -> None:
+    if not (found := table.filter(wrong)).is_empty():
+        raise WardcastError(f"{files[found['file'][0]]}, line {found['line'][0]}: {problem}")
 
 
 def _encounter(record: int, descriptors: dict[str, float | None], split: str) -> dict[str, Any]:
@@ -166,9 +203,11 @@ def _outcomes(folder: Path, name: str) -> dict[int, dict[str, Any]]:
         raise WardcastError(f"{folder} has no Outcomes-{name}.txt. Put it beside set-{name}, or use --download.")
     described = {"length_of_stay_days": "length_of_stay", "score_saps_i": "saps-i", "score_sofa": "sofa"}
     outcomes: dict[int, dict[str, Any]] = {}
-    for line, row in _table(path.read_bytes(), ("recordid", "in-hospital_death"), str(path)):
+    lines, columns = _table(path.read_bytes(), ("recordid", "in-hospital_death"), str(path))
+    for at, line in enumerate(lines):
+        row = {column: cells[at] for column, cells in columns.items()}
         record, died = (_number(row[column], line, str(path)) for column in ("recordid", "in-hospital_death"))
-        if record is None or died not in (0, 1):
+        if record is None or not record.is_integer() or died not in (0, 1):
             raise WardcastError(f"{path}, line {line}: it needs a RecordID, and an In-hospital_death of 0 or 1.")
         outcome = {"died": died == 1} | {
             ours: _number(row.get(theirs, ""), line, str(path)) for ours, theirs in described.items()
@@ -178,33 +217,39 @@ def _outcomes(folder: Path, name: str) -> dict[int, dict[str, Any]]:
     return outcomes
 
 
-def _table(content: bytes, required: tuple[str, ...], where: str) -> list[tuple[int, dict[str, str]]]:
-    """Rows under the header, with their line numbers. The header decides between commas, semicolons and tabs."""
+def _table(content: bytes, required: tuple[str, ...], where: str) -> tuple[list[int], dict[str, Sequence[str]]]:
+    """The rows' line numbers, and their cells by column. The header decides between commas, semicolons and tabs."""
     utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
     lines = content.decode("utf-16" if utf16 else "utf-8-sig", errors="replace").splitlines()
     start = next((at for at, line in enumerate(lines) if all(name in line.lower() for name in required)), None)
+    no_header = f"{where} has no header with {', '.join(required)}. Is it from the 2012 challenge?"
     if start is None:
-        raise WardcastError(f"{where} has no header with {', '.join(required)}. Is it from the 2012 challenge?")
-    header, *rows = csv.reader(lines[start:], delimiter=max(",;\t", key=lines[start].count), skipinitialspace=True)
+        raise WardcastError(no_header)
+    reader = csv.reader(lines[start:], delimiter=max(",;\t|", key=lines[start].count), skipinitialspace=True)
+    try:
+        header, *rows = reader
+    except csv.Error:
+        raise WardcastError(f"{where}, line {start + reader.line_num}: {_NOT_THE_COLUMNS}") from None
     header = [name.strip().lower() for name in header]
-    table = []
-    for line, row in enumerate(rows, start=start + 2):
-        if not any(cells := [cell.strip() for cell in row]):
-            continue
-        named = dict(zip(header, cells, strict=False))
-        if any(cells[len(header) :]) or not all(name in named for name in required):
-            raise WardcastError(f"{where}, line {line}: it does not have the header's columns. Is the file damaged?")
-        table.append((line, named))
-    return table
+    if not set(required) <= set(header):
+        raise WardcastError(no_header)
+    numbers = [line for line, row in enumerate(rows, start=start + 2) if "".join(row).strip()]
+    if len(numbers) < len(rows) or set(map(len, rows)) != {len(header)}:
+        rows, needed = [rows[line - start - 2] for line in numbers], max(map(header.index, required)) + 1
+        for line, row in zip(numbers, rows, strict=True):
+            if len(row) < needed or "".join(row[len(header) :]).strip():
+                raise WardcastError(f"{where}, line {line}: {_NOT_THE_COLUMNS}")
+            row[:] = (row + [""] * len(header))[: len(header)]
+    return numbers, dict(zip(header, zip(*rows, strict=True) if rows else [()] * len(header), strict=True))
 
 
 def _number(text: str, line: int, where: str) -> float | None:
     try:
-        value = float(text or UNKNOWN)
+        value = float(text.strip() or UNKNOWN)
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
-        raise WardcastError(f"{where}, line {line}: a value is not a number. Write it with a decimal point, like 7.4.")
+        raise WardcastError(f"{where}, line {line}: {_NOT_A_NUMBER}")
     return None if value == UNKNOWN else value
 
 
@@ -234,5 +279,8 @@ def _stay_files(source: Path) -> Iterator[tuple[str, bytes]]:
                 for member in tar:
                     if member.isfile() and is_stay(member.name) and (file := tar.extractfile(member)):
                         yield member.name, file.read()
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError):
+                # The gzip checksum lies past the last file, where tarfile stops reading.
+                while tar.fileobj.read(2**20):
+                    pass
+    except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError):
         raise WardcastError(f"{source} is damaged or incomplete. Delete it and download it again.") from None
