@@ -154,7 +154,8 @@ def _read_set(folder: Path, name: str, split: str, rows: _Rows) -> None:
 
 def _stay_rows(source: Path, description: str, expected: int) -> tuple[pl.DataFrame, list[str]]:
     """The rows of all stays as one table, and the files that its column `file` counts. A set has nearly 2 million."""
-    files, tables = [], []
+    files: list[str] = []
+    tables: list[pl.DataFrame] = []
     for file, content in track(_stay_files(source), description, expected):
         files.append(f"{file} in {source}")
         lines, columns = _table(content, STAY_COLUMNS, files[-1])
