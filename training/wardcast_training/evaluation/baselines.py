@@ -17,7 +17,7 @@ from wardcast_training.evaluation.accuracy import Comparison, Resampling, compar
 from wardcast_training.evaluation.calibration import NetBenefit, net_benefit
 from wardcast_training.evaluation.predictions import Predictions
 
-LOGISTIC = "logistic regression"
+LOGISTIC = "logistic_regression"
 FOLDS = 5
 PENALTIES = (0.001, 0.003, 0.01, 0.03, 0.1, 1.0)
 # The commonest inputs only, so that the table fits in memory whatever the vocabulary.
@@ -51,7 +51,8 @@ def logistic_risks(
     centre, scale = np.nanmean(clipped, axis=0), np.nanstd(clipped, axis=0)
 
     def standard(rows: np.ndarray) -> np.ndarray:
-        return np.nan_to_num((np.clip(rows[:, varies], low, high) - centre) / np.where(scale > 1e-9, scale, 1))
+        scaled: np.ndarray = (np.clip(rows[:, varies], low, high) - centre) / np.where(scale > 1e-9, scale, 1)
+        return np.nan_to_num(scaled)
 
     search = GridSearchCV(LogisticRegression(max_iter=1000), {"C": PENALTIES}, scoring="neg_log_loss", cv=FOLDS)
     search.fit(standard(table), died)
@@ -65,7 +66,7 @@ def site_scores(encounters: pl.DataFrame) -> dict[str, dict[str, float]]:
     scores = {}
     for column in (name for name in encounters.columns if name.startswith(SCORE_PREFIX)):
         numbers = encounters.select("encounter_id", score=pl.col(column).cast(pl.Float64, strict=False))
-        scores[column.removeprefix(SCORE_PREFIX)] = dict(numbers.filter(pl.col("score").is_finite()).iter_rows())
+        scores[column] = dict(numbers.filter(pl.col("score").is_finite()).iter_rows())
     return scores
 
 

@@ -33,9 +33,9 @@ def provenance_caveats(manifest: Manifest, dataset: Dataset, split: Split) -> It
         yield Caveat(code="overlap", message=message, serious=True)
     elif not same and (_alike(data.credit, card.credit) or _alike(data.name, card.name)):
         message = (
-            f"It may have been trained on these very patients: its training data ({data.name}) comes from the same "
-            "source, prepared differently. If so, the figures flatter it. Train a bundle on this data set and "
-            "evaluate that."
+            f"It may have been trained on these very patients: its training data ({data.name}) has the same credit or "
+            "name as this data set, but other contents. If so, the figures flatter it. Train a bundle on this data "
+            "set and evaluate that."
         )
         yield Caveat(code="possible_overlap", message=message, serious=True)
     elif split != "held_out":

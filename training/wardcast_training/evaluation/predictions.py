@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -100,11 +101,14 @@ def predict(model: Model, stays: Sequence[Stay], hour: float) -> Predictions:
 
 
 def _joined(parts: Sequence[Predictions]) -> Predictions:
+    by_member: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts], axis=1) for name in _BY_MEMBER
+    }
     return replace(
         parts[0],
         encounter_ids=[each for part in parts for each in part.encounter_ids],
         truth=np.concatenate([part.truth for part in parts]),
         mean=np.concatenate([part.mean for part in parts]),
         unscored={each: reason for part in parts for each, reason in part.unscored.items()},
-        **{name: np.concatenate([getattr(part, name) for part in parts], axis=1) for name in _BY_MEMBER},
+        **by_member,
     )

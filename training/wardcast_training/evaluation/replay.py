@@ -77,10 +77,10 @@ def summarise_replay(states: Int[np.ndarray, "encounters hours"], sample: Sample
     lead = np.where(died & alerted, np.maximum(sample.stay_hours - (alerted_by.argmax(axis=1) + 1), 0), np.nan)
     everyone = np.ones(len(died))
 
-    def statistic(drawn: np.ndarray) -> dict[str, float]:
+    def statistic(drawn: np.ndarray, weight: np.ndarray) -> dict[str, float]:
         def rate(part: np.ndarray, whole: np.ndarray) -> float:
-            total = sample.weight[drawn] @ whole[drawn]
-            return float(sample.weight[drawn] @ part[drawn] / total) if total else np.nan
+            total = weight[drawn] @ whole[drawn]
+            return float(weight[drawn] @ part[drawn] / total) if total else np.nan
 
         leads = lead[drawn][~np.isnan(lead[drawn])]
         return {
@@ -92,15 +92,16 @@ def summarise_replay(states: Int[np.ndarray, "encounters hours"], sample: Sample
             "median_lead_hours": float(np.median(leads)) if len(leads) else np.nan,
         }
 
-    # Resampled as it was sampled: within each outcome.
-    generator = np.random.default_rng(resampling.seed)
+    # Resampled as it was sampled: first how many died in the whole split, then within each outcome.
+    generator, population = np.random.default_rng(resampling.seed), round(sample.weight.sum())
     strata = [own for own in (np.flatnonzero(died), np.flatnonzero(~died)) if len(own)]
-    rounds = [
-        statistic(np.concatenate([generator.choice(own, len(own)) for own in strata])) for _ in range(resampling.rounds)
-    ]
+    rounds = []
+    for deaths in generator.binomial(population, np.average(died, weights=sample.weight), resampling.rounds):
+        weight = np.where(died, deaths / max(died.sum(), 1), (population - deaths) / max((~died).sum(), 1))
+        rounds.append(statistic(np.concatenate([generator.choice(own, len(own)) for own in strata]), weight))
     metrics = {
         name: estimate(value, np.array([each[name] for each in rounds]))
-        for name, value in statistic(np.arange(len(died))).items()
+        for name, value in statistic(np.arange(len(died)), sample.weight).items()
     }
     if metrics["median_lead_hours"].value is None:
         reason = "Undefined: it needs the length of stay of a patient who had an alert and died."
@@ -109,7 +110,7 @@ def summarise_replay(states: Int[np.ndarray, "encounters hours"], sample: Sample
         hours=states.shape[1],
         encounters=len(died),
         deaths=int(died.sum()),
-        population=round(sample.weight.sum()),
+        population=population,
         metrics=metrics,
         alerted_of_deaths=alerted_by[died].mean(axis=0).tolist() if died.any() else None,
         alerted_of_survivors=alerted_by[~died].mean(axis=0).tolist() if not died.all() else None,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import polars as pl
+from pydantic import Field
 
 from wardcast.bundle import Bundle
 from wardcast.decisions import Policy
@@ -47,8 +48,8 @@ class BundleResults(Record):
     embeddings: dict[str, EmbeddingTable]
     calibration: Calibration | None = None
     net_benefit: NetBenefit | None = None
-    baselines: dict[str, Baseline] = {}  # noqa: RUF012
-    subgroups: dict[str, Subgroups] = {}  # noqa: RUF012
+    baselines: dict[str, Baseline] = Field(default_factory=dict)
+    subgroups: dict[str, Subgroups] = Field(default_factory=dict)
     replay: Replay | None = None
 
 

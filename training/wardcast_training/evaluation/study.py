@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -36,7 +36,7 @@ class Protocol:
     # Zero skips the replay.
     replay_encounters: int = 400
     logistic: bool = True
-    resampling: Resampling = Resampling()  # noqa: RUF009
+    resampling: Resampling = field(default_factory=Resampling)
 
 
 def evaluate(dataset: Dataset, models: Mapping[str, Model], protocol: Protocol) -> Evaluation:

@@ -9,15 +9,17 @@ from typing import Any
 
 import matplotlib.style
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from wardcast.metrics import Estimate
 from wardcast_training.evaluation.results import Evaluated
 
-WIDTH = 9.6
+WIDTH = 9.9
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Vermilion is kept for deaths and alerts.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#332288", "#999933")
 _MARKERS = "os^Dv<>P"
@@ -38,6 +40,8 @@ _STYLE: dict[str, Any] = {
     "axes.axisbelow": True,
     "axes.grid": True,
     "axes.formatter.useoffset": False,
+    "figure.constrained_layout.w_pad": 0.09,
+    "figure.constrained_layout.h_pad": 0.07,
     "grid.color": "#E9EDF0",
     "xtick.color": GREY,
     "ytick.color": GREY,
@@ -60,7 +64,7 @@ def house_style() -> Iterator[None]:
 
 def panels(count: int, columns: int = 3, height: float = 3.0, **sharing: Any) -> tuple[Canvas, list[Axes]]:
     """`count` panels in rows, each `height` inches high."""
-    columns = min(count, columns)
+    columns = 2 if (count, columns) == (4, 3) else min(count, columns)
     rows = math.ceil(count / columns)
     canvas = Canvas(figsize=(WIDTH if columns > 1 else 0.7 * WIDTH, height * rows), layout="constrained")
     axes = list(canvas.subplots(rows, columns, squeeze=False, **sharing).flat)
@@ -83,7 +87,7 @@ def as_percent(*axes: Axis) -> None:
 
 def histogram(axes: Axes, values: np.ndarray, span: tuple[float, float] | None = None, **style: Any) -> None:
     """Of the members' probabilities."""
-    axes.hist(values, bins=30, range=span or padded(values), **style)
+    axes.hist(values, bins=30 if len(values) > 50 else 20, range=span or padded(values), **style)
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     as_percent(axes.xaxis)
 
@@ -102,12 +106,15 @@ def bounds(estimates: Sequence[Estimate | None]) -> np.ndarray:
 
 def legend(canvas: Canvas) -> None:
     """One legend above all panels."""
-    entries = {}
+    entries: dict[str, Artist] = {}
     for axes in canvas.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
     columns = max(1, int(canvas.get_figwidth() * 12.5 / (max(map(len, entries), default=0) + 7)))
-    canvas.legend(entries.values(), entries.keys(), loc="outside upper left", ncols=columns)
+    drawn = canvas.legend(list(entries.values()), list(entries), loc="outside upper left", ncols=columns)
+    for handle in drawn.legend_handles:
+        if isinstance(handle, PathCollection):
+            handle.set(sizes=[36], alpha=1)
 
 
 def svg(canvas: Canvas) -> bytes:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from wardcast.decisions import CostPolicy, Policy
 from wardcast.metrics import Estimate
+from wardcast_training.dataset import SCORE_PREFIX
 from wardcast_training.report.blocks import Cell
 
 NAMES = {
@@ -24,6 +25,7 @@ NAMES = {
     "no_outcome": "No recorded outcome",
     "class_unknown_to_model": "A diagnosis it cannot name",
 }
+NO_WIDTH = "No interval: nearly every resample gave this figure, which with few patients does not make it certain."
 LOWER_IS_BETTER = {"nll", "brier", "ece", "ace"}
 SHARES = {"recall", "precision", "alert_rate", "alerted_share", "top_1_recall", "top_5_recall", "top_5_precision"}
 
@@ -51,7 +53,7 @@ def number(value: float | None, form: str = ",") -> Cell:
 
 
 def interval(estimate: Estimate, form: str) -> str:
-    if estimate.low is None or estimate.high is None:
+    if estimate.low is None or estimate.high is None or estimate.low == estimate.high:
         return ""
     return f"{written(estimate.low, form)} to {written(estimate.high, form)}"
 
@@ -59,7 +61,8 @@ def interval(estimate: Estimate, form: str) -> str:
 def estimated(estimate: Estimate | None, form: str = ".3f") -> Cell:
     if estimate is None:
         return Cell("–")
-    return Cell(number(estimate.value, form).text, interval(estimate, form), estimate.reason)
+    flat = estimate.low is not None and estimate.low == estimate.high
+    return Cell(number(estimate.value, form).text, interval(estimate, form), NO_WIDTH if flat else estimate.reason)
 
 
 def metric_cells(metrics: Mapping[str, Estimate] | None, names: Iterable[str]) -> list[Cell]:
@@ -81,8 +84,9 @@ def verdict(difference: Estimate, metric: str) -> str:
     return "is better than" if (difference.low > 0) != (metric in LOWER_IS_BETTER) else "is worse than"
 
 
-def baseline_name(key: str, kind: str) -> str:
-    return key if kind == "logistic" else key.replace("_", " ").upper()
+def baseline_name(key: str) -> str:
+    name = key.removeprefix(SCORE_PREFIX).replace("_", " ")
+    return name.upper() if key.startswith(SCORE_PREFIX) else name
 
 
 def policy_in_words(policy: Policy) -> str:

@@ -21,8 +21,8 @@ def blocks(evaluation: Evaluation) -> Iterator[Block]:
         ("auc_roc", "auc_pr", "nll", "brier"),
         "Each model’s accuracy",
         "Arrows point the better way. Under each figure is its 95% interval, from "
-        f"{evaluation.results.bootstraps:,} resamples of the encounters. Tuning patients set the alert thresholds "
-        "where the model was trained on this data set; no member was fitted on them.",
+        f"{evaluation.results.bootstraps:,} resamples of the encounters. A model trained on this data set took its "
+        "alert thresholds from the tuning patients, but fitted no member on them.",
         "Table 2",
     )
     yield from _alternatives(evaluation, bundles)
@@ -33,11 +33,11 @@ def blocks(evaluation: Evaluation) -> Iterator[Block]:
 def mean_table(
     evaluation: Evaluation, bundles: Sequence[Evaluated], metrics: Sequence[str], title: str, reading: str, paper: str
 ) -> Table:
-    rows = [
+    rows: list[list[str | Cell]] = [
         [name, split, number(measured.encounters), *metric_cells(measured.metrics, metrics)]
         for name, split, measured in _by_split(evaluation, bundles)
     ]
-    return Table(title, ["Model", "Patients", "Encounters", *map(heading, metrics)], rows, reading, paper)  # type: ignore[arg-type]
+    return Table(title, ["Model", "Patients", "Encounters", *map(heading, metrics)], rows, reading, paper)
 
 
 def member_table(evaluation: Evaluation, bundles: Sequence[Evaluated], metrics: Sequence[str]) -> Table:
@@ -69,7 +69,7 @@ def _alternatives(evaluation: Evaluation, bundles: Sequence[Evaluated]) -> Itera
     rows: list[list[str | Cell]] = [
         [
             "" if at else each.name,
-            baseline_name(name, other.kind),
+            baseline_name(name),
             number(other.encounters),
             *metric_cells(other.metrics, ("auc_roc", "auc_pr")),
             *(estimated(other.difference.get(metric), "+.3f") for metric in ("auc_roc", "auc_pr", "nll")),

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from wardcast.subgroups import SMALLEST_GROUP
 from wardcast_training.evaluation.accuracy import ALERT_METRICS, NO_DECISION
 from wardcast_training.evaluation.results import Evaluated, Evaluation
 from wardcast_training.report import drawing
@@ -88,7 +89,8 @@ def _votes(shown: Sequence[Evaluated]) -> Table:
         share = each.known.positive_fraction
         band = (share > 0).astype(int) + (share >= 0.5) + (share == 1)
         for own in band == np.arange(len(VOTES))[:, None]:
-            yield Cell(number(own.sum()).text, f"{each.known.died[own].mean():.0%} died" if own.any() else "")
+            died = f"{each.known.died[own].mean():.0%} died" if own.sum() >= SMALLEST_GROUP else ""
+            yield Cell(number(own.sum()).text, died)
 
     return Table(
         "Patients by how many members would alert",

@@ -69,22 +69,23 @@ def _mean_against_std(shown: Sequence[Evaluated]) -> Figure:
     return Figure(
         "Risk against disagreement",
         drawing.svg(canvas),
-        "Each dot is a patient. Dots one above another have the same risk but not the same certainty, so the "
-        "disagreement cannot be read off the risk.",
+        "Each dot is a patient. Dots one above another have the same risk but not the same certainty: the taller the "
+        "cloud, the more the disagreement adds to what the risk alone says.",
         "Figure 2",
     )
 
 
 def _histograms(shown: Sequence[Evaluated]) -> Figure:
     canvas, axes = drawing.panels(2 * len(shown), columns=2, height=2.5, sharex="col")
+    measures = {
+        "Standard deviation": [each.known.risk.std(axis=0) for each in shown],
+        "Highest minus lowest risk": [np.ptp(each.known.risk, axis=0) for each in shown],
+    }
     for row, each in enumerate(shown):
         known = each.known
-        measures = {
-            "Standard deviation": known.risk.std(axis=0),
-            "Highest minus lowest risk": np.ptp(known.risk, axis=0),
-        }
-        for (measure, values), panel in zip(measures.items(), axes[2 * row : 2 * row + 2], strict=True):
-            edges = np.linspace(0, max(values.max(), 0.001), 31 if len(known) > 200 else 13)
+        for (measure, of_all), panel in zip(measures.items(), axes[2 * row : 2 * row + 2], strict=True):
+            values, top = of_all[row], max(0.001, *(own.max() for own in of_all))
+            edges = np.linspace(0, top, 41 if len(known) > 500 else 21)
             for label, died, colour in OUTCOMES:
                 if len(own := values[known.died == died]):
                     shares = np.histogram(own, edges)[0] / len(own)
@@ -112,8 +113,11 @@ def _side_by_side(bundles: Sequence[Evaluated], pair: Agreement) -> Figure:
         patient = order[(len(order) - 1) * percentile // 100]
         span = drawing.padded(*(risk[:, patient] for risk in risks))
         for each, risk in zip(both, risks, strict=True):
-            colour, weights = drawing.look(bundles, each)["color"], np.full(len(risk), 1 / len(risk))
-            panel.hist(risk[:, patient], 20, span, weights=weights, color=colour, alpha=0.6, label=each.name)
+            colour, filled = drawing.look(bundles, each)["color"], each.name == pair.bayesian
+            counts, edges = np.histogram(risk[:, patient], 20, span)
+            panel.stairs(
+                counts / len(risk), edges, fill=filled, linewidth=1.8 * (not filled), color=colour, label=each.name
+            )
         panel.set(title=f"At the {percentile}th percentile of risk", xlabel="Risk", ylabel="Share of members")
         drawing.as_percent(panel.xaxis, panel.yaxis)
     drawing.legend(canvas)
@@ -144,7 +148,7 @@ def _same_doubts(bundles: Sequence[Evaluated], pair: Agreement) -> Figure:
         "Bayesian beside ensemble, for every patient",
         drawing.svg(canvas),
         "Each dot is a patient, and on the dashed line the two models agree. The middle panel flatters, because any "
-        "model’s deviation is largest at middling risks; the right one takes that effect out.",
+        "model’s deviation is largest at middling risks; the right one takes most of that out.",
     )
 
 

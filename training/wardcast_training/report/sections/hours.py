@@ -69,7 +69,7 @@ def by_hour(bundles: Sequence[Evaluated], metrics: Sequence[str]) -> Block:
         title,
         drawing.svg(canvas),
         "Each point uses only what was known at that hour, and the bands are 95% intervals. Look at the hour at which "
-        "your unit would ask: early scores rest on less data. The axes do not start at zero.",
+        "your unit would ask: early scores rest on less data. The axes need not start at zero.",
     )
 
 
@@ -94,7 +94,7 @@ def _replay_table(replays: Sequence[tuple[Evaluated, Replay]]) -> Table:
         ],
         f"{who} scored every hour. A patient counts as alerted after one alert, so more deaths are found, and more "
         "survivors flagged, than at any single hour. A flip is an alert turning on or off after the first score. Lead "
-        "time runs from the first alert to the end of the stay of a patient who died.",
+        "time runs from the first alert to the recorded end of the stay, for patients who died.",
     )
 
 

@@ -1,6 +1,6 @@
 """Whether a mortality bundle serves some patients worse, or is less sure of them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -29,14 +29,20 @@ Row = tuple[str, str]
 
 def blocks(evaluation: Evaluation) -> Iterator[Block]:
     bundles = evaluation.measured("mortality")
-    yield Text(
-        f"Groups of fewer than {SMALLEST_GROUP} encounters are not described. Length of stay is known only afterwards, "
-        "so its groups show where the model errs, not whom to treat differently."
+    small = dict.fromkeys(
+        f"{group.group} ({name_of(by).lower()})"
+        for each in bundles
+        for by, found in each.results.subgroups.items()
+        for group in found.groups
+        if group.suppressed
     )
+    yield Text("Length of stay is known only afterwards, so its groups show where the model errs, not whom to treat.")
+    if small:
+        yield Text(f"Not described, with fewer than {SMALLEST_GROUP} encounters: {', '.join(small)}.")
     if absent := [by for by in COLUMNS if not any(by in each.results.subgroups for each in bundles)]:
         yield Absent(f"By {', '.join(name_of(by).lower() for by in absent)}", "The data set does not record it.")
-    rows = list(dict.fromkeys(row for each in bundles for row in _groups(each)))
-    rows.sort(key=lambda row: list(COLUMNS).index(row[0]))  # type: ignore[arg-type]
+    described = dict.fromkeys(row for each in bundles for row in _groups(each))
+    rows = [row for by in COLUMNS for row in described if row[0] == by]
     if not rows:
         yield Absent("Accuracy and uncertainty by group", "No group is large enough.", "Figure 7")
         return
@@ -60,7 +66,7 @@ def _groups(each: Evaluated) -> dict[Row, Group]:
 def _accuracy(bundles: Sequence[Evaluated], rows: Sequence[Row]) -> Figure:
     canvas, axes, places = _forest(len(DRAWN), rows, len(bundles))
     for metric, panel in zip(DRAWN, axes, strict=True):
-        _points(panel, bundles, places, lambda group, name=metric: (group.metrics or {}).get(name))  # type: ignore[misc]
+        _points(panel, bundles, places, metric)
         for each in bundles:
             if (overall := each.headline.metrics[metric].value) is not None:
                 panel.axvline(overall, color=drawing.look(bundles, each)["color"], linewidth=0.8, linestyle="--")
@@ -72,17 +78,18 @@ def _accuracy(bundles: Sequence[Evaluated], rows: Sequence[Row]) -> Figure:
         "Accuracy by group",
         drawing.svg(canvas),
         "Dashed lines are for all patients. A group whose whole 95% interval lies left of its line is served worse, "
-        "though among so many groups one may do so by chance. A group with no deaths or no alerts lacks some points.",
+        "though among so many groups one may do so by chance, and precision is lower wherever deaths are fewer. A "
+        "point with no bar has too few deaths or alerts for an interval.",
     )
 
 
 def _uncertainty(bundles: Sequence[Evaluated], rows: Sequence[Row]) -> Figure:
     canvas, (deaths, *axes), places = _forest(1 + len(UNCERTAINTY), rows, len(bundles))
-    _points(deaths, bundles, places, lambda group: Estimate(value=(group.deaths or 0) / (group.with_outcome or 1)))
+    _points(deaths, bundles, places, "died")
     deaths.set_title("Share who\ndied")
     drawing.as_percent(deaths.xaxis)
     for (measure, title), panel in zip(UNCERTAINTY.items(), axes, strict=True):
-        _points(panel, bundles, places, lambda group, name=measure: Estimate(value=getattr(group.uncertainty, name)))  # type: ignore[misc]
+        _points(panel, bundles, places, measure)
         panel.set_title(title)
     drawing.as_percent(axes[0].xaxis, axes[1].xaxis)
     for panel in (deaths, *axes):
@@ -92,8 +99,8 @@ def _uncertainty(bundles: Sequence[Evaluated], rows: Sequence[Row]) -> Figure:
     return Figure(
         "Disagreement by group",
         drawing.svg(canvas),
-        "Means over each group’s patients. The middle three tend to rise with the death rate on the left, whatever the "
-        "model; the last does not, so a group that stands out there is one that the model knows less well.",
+        "Means over each group’s patients: further right, the members disagree more. The middle three rise with the "
+        "death rate on the left in almost any model, so look for a group that breaks that pattern.",
         "Figure 7, right",
     )
 
@@ -117,15 +124,18 @@ def _forest(count: int, rows: Sequence[Row], bundles: int) -> tuple[Canvas, list
     return canvas, axes, places
 
 
-def _points(
-    panel: Axes, bundles: Sequence[Evaluated], places: dict[Row, int], measure: Callable[[Group], Estimate | None]
-) -> None:
+def _measures(group: Group) -> dict[str, Estimate]:
+    plain = {**dict(group.uncertainty or ()), "died": (group.deaths or 0) / (group.with_outcome or 1)}
+    return {name: Estimate(value=value) for name, value in plain.items()} | (group.metrics or {})
+
+
+def _points(panel: Axes, bundles: Sequence[Evaluated], places: dict[Row, int], measure: str) -> None:
     for at, each in enumerate(bundles):
         groups, look = _groups(each), drawing.look(bundles, each)
-        value, low, high = drawing.bounds([measure(group) for group in groups.values()])
+        value, low, high = drawing.bounds([_measures(group).get(measure) for group in groups.values()])
         height = np.array([places[row] for row in groups]) + 0.7 * ((at + 0.5) / len(bundles) - 0.5)
         panel.hlines(height, low, high, color=look["color"], linewidth=1.2)
-        panel.plot(value, height, linestyle="", markersize=4.5, label=each.name, **look)
+        panel.plot(value, height, linestyle="", markersize=4.5, clip_on=False, label=each.name, **look)
 
 
 def _trade_off(evaluation: Evaluation, bundles: Sequence[Evaluated]) -> Block:
@@ -180,7 +190,7 @@ def _table(each: Evaluated) -> Table:
     def cells(group: Group) -> list[Cell]:
         if group.suppressed:
             return [Cell(f"under {SMALLEST_GROUP}"), *[Cell("")] * (2 + len(LISTED))]
-        deaths = Cell(number(group.deaths).text, f"{(group.deaths or 0) / (group.with_outcome or 1):.1%}")
+        deaths = Cell(number(group.deaths).text, number(_measures(group)["died"].value, ".1%").text)
         return [number(group.encounters), deaths, number(group.mean_risk, ".1%"), *metric_cells(group.metrics, LISTED)]
 
     return Table(

@@ -59,17 +59,35 @@ def _mortality(each: Evaluated) -> Iterator[Fact]:
                 "Disagreement",
                 f"For {split:.0%} of patients, some of its {results.samples} members would alert and others not.",
             )
-    if results.replay and (burden := results.replay.metrics["new_alerts_per_100_patient_days"]).value is not None:
+    if results.replay:
+        replayed = results.replay.metrics
         yield (
             "Workload",
-            f"Run every hour up to hour {results.replay.hours}, it would raise {in_prose(burden, '.0f')} new alerts "
-            "per 100 patient-days.",
+            f"Run every hour up to hour {results.replay.hours}, it would alert at least once on "
+            f"{in_prose(replayed['alerted_share'], '.0%')} of patients, with "
+            f"{in_prose(replayed['new_alerts_per_100_patient_days'], '.0f')} new alerts per 100 patient-days.",
         )
+    if worse := list(_served_worse(each)):
+        yield "Groups to look at", worse
     if compared := [
-        f"It {verdict(other.difference['auc_roc'], 'auc_roc')} {baseline_name(name, other.kind)} at ranking patients."
+        f"It {verdict(other.difference['auc_roc'], 'auc_roc')} {baseline_name(name)} at ranking patients."
         for name, other in results.baselines.items()
     ]:
         yield "Alternatives", compared
+
+
+def _served_worse(each: Evaluated) -> Iterator[str]:
+    """The groups known at the bedside whose whole interval lies below the figure for all patients."""
+    for metric, finding in (("auc_roc", "It ranks patients less well"), ("recall", "It finds fewer of the deaths")):
+        overall = each.headline.metrics[metric].value or 0
+        groups = [
+            f"{name_of(by).lower()} {group.group}"
+            for by, found in each.results.subgroups.items()
+            for group in found.groups
+            if by != "length_of_stay" and (own := (group.metrics or {}).get(metric)) and (own.high or 1) < overall
+        ]
+        if groups:
+            yield f"{finding} for: {'; '.join(groups)}."
 
 
 def _level(each: Evaluated) -> str:

@@ -35,13 +35,14 @@ def blocks(evaluation: Evaluation) -> Iterator[Block]:
         tables = token_entropies(each.bundle)
         yield _scatter(evaluation, each, tables)
         # Entropies of tables of different widths cannot be ranked together.
-        largest = max(tables, key=lambda table: (table != "context", len(tables[table])))
-        yield _extremes(each, largest, tables[largest])
+        listed = [table for table in TABLES if table in tables and table != "context"]
+        for at, table in enumerate(listed):
+            yield _extremes(each, table, tables[table], folded=at > 0)
 
 
 def _scatter(evaluation: Evaluation, each: Evaluated, tables: dict[TableName, list[TokenEntropy]]) -> Figure:
     peers = evaluation.measured(each.results.task) if each.headline.encounters else [each]
-    canvas, axes = drawing.panels(len(tables), columns=2 if len(tables) == 4 else 3, height=2.9)
+    canvas, axes = drawing.panels(len(tables), height=2.9)
     for (table, tokens), panel in zip(tables.items(), axes, strict=True):
         stays, entropy = [token.stays for token in tokens], [token.entropy for token in tokens]
         colour = drawing.look(peers, each)["color"]
@@ -63,7 +64,7 @@ def _scatter(evaluation: Evaluation, each: Evaluated, tables: dict[TableName, li
     )
 
 
-def _extremes(each: Evaluated, table: TableName, tokens: Sequence[TokenEntropy]) -> Block:
+def _extremes(each: Evaluated, table: TableName, tokens: Sequence[TokenEntropy], folded: bool) -> Block:
     title = f"{TABLES[table]}, surest and least sure: {each.name}"
     # A rare word may be someone's name.
     ranked = sorted((token for token in tokens if token.stays >= SMALLEST_GROUP), key=lambda token: token.entropy)
@@ -77,7 +78,8 @@ def _extremes(each: Evaluated, table: TableName, tokens: Sequence[TokenEntropy])
         title,
         ["Surest", "Entropy", "Stays", "Least sure", "Entropy", "Stays"],
         [cells(ranked[at]) + cells(ranked[-1 - at]) for at in range(count)],
-        "More training patients with the inputs on the right would teach the model most. Only inputs seen in at least "
-        f"{SMALLEST_GROUP} stays are named.",
+        "The model has learned least about the inputs on the right, because they are rare or have little effect. Only "
+        f"inputs seen in at least {SMALLEST_GROUP} stays are named.",
         "Table 3",
+        folded,
     )
