@@ -98,7 +98,7 @@ class Screen:
 
         fate = np.zeros(len(events), dtype=np.int8)
         for reason, applies in (
-            (Fate.not_present, on_off & (value == 0)),
+            (Fate.not_present, (kind == "flag") & (value == 0)),
             (Fate.implausible_value, is_number & ~((low <= value) & (value <= high) & np.isfinite(value))),
             (Fate.implausible_value, on_off & ~no_value & (value != 0) & (value != 1)),
             (Fate.unknown_unit, np.isnan(factor)),

@@ -15,7 +15,7 @@ from wardcast_training.dataset import write_dataset
 from wardcast_training.offline import score_stays
 from wardcast_training.recipe import Recipe
 
-QUICK = {"epochs": 2, "cuts": 1, "batch_size": 16, "teacher_trees": 0, "passes": 1}
+QUICK = {"epochs": 2, "cuts": 1, "batch_size": 16, "teacher_trees": 0, "min_steps": 1}
 
 
 @pytest.fixture(scope="module")

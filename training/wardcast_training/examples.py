@@ -19,6 +19,7 @@ EARLIEST_HOUR = 1.0
 SLOTS_AT_THE_END = 2
 # Up to this many tokens, multiplying by the whole table is quicker than finding the rows that a batch touches.
 SMALL_TABLE = 4096
+HOUR_SOURCE = 0
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,14 @@ class _Entries:
 
 
 class Examples:
-    def __init__(self, encoded: Sequence[Encoded], labels: Sequence[int], encoder: Encoder) -> None:
+    def __init__(
+        self, encoded: Sequence[Encoded], labels: Sequence[int], hours: Sequence[float], encoder: Encoder
+    ) -> None:
+        self.progress = np.array(hours) / encoder.vocabulary.window_hours
         self.labels = np.array(labels, dtype=np.int64)
         self.bags = np.array([each.bags for each in encoded], dtype=np.int64)
-        # A source is what dropout removes whole: a code with all its tokens, a context field or a word. The hour is 0.
-        sources = {("hours", False): 0}
+        # A source is what is dropped or swapped whole: a code with all its tokens, a context field or a word.
+        sources = {("hours", False): HOUR_SOURCE}
         self._tables: dict[Table, _Entries] = {}
         for table, tokens in encoder.tokens.items():
             source = [sources.setdefault((token.source, table == "words"), len(sources)) for token in tokens]
@@ -51,30 +55,28 @@ class Examples:
             )
         self.sources = len(sources)
 
-    def batch(
-        self,
-        chosen: Int[np.ndarray, "members batch"],
-        device: torch.device,
-        factors: Float[np.ndarray, "members batch sources"] | None = None,
-    ) -> Batch:
-        """Each member has its own examples. `factors` scales each source's tokens, for dropout."""
+    def sources_of(self, table: Table, tokens: torch.Tensor | None) -> Int[torch.Tensor, " tokens"]:
+        sources = torch.from_numpy(self._tables[table].source)
+        return sources if tokens is None else sources[tokens.cpu()]
+
+    def batch(self, chosen: Int[np.ndarray, "members batch"], device: torch.device) -> Batch:
+        """Each member has its own examples."""
         flat = chosen.ravel()
         longest = int(self.bags[flat].max())
         mixtures = {}
         for table, entries in self._tables.items():
-            sizes = entries.starts[flat + 1] - entries.starts[flat]
-            row = np.repeat(np.arange(len(flat)), sizes)
-            at = np.arange(len(row)) + np.repeat(entries.starts[flat] - (np.cumsum(sizes) - sizes), sizes)
-            column, weight = entries.token[at], entries.weight[at]
-            if factors is not None:
-                weight = weight * factors.ravel()[row * self.sources + entries.source[column]]
+            spans = list(map(slice, entries.starts[flat].tolist(), entries.starts[flat + 1].tolist()))
+            bag, column, weight = (
+                np.concatenate([each[span] for span in spans]) for each in (entries.bag, entries.token, entries.weight)
+            )
             tokens, width = None, len(entries.source)
             if width > SMALL_TABLE:
                 touched, column = np.unique(column, return_inverse=True)
                 tokens, width = torch.from_numpy(touched).long().to(device), len(touched)
             bags = 1 if table == "context" else longest
             dense = np.zeros(len(flat) * bags * width, dtype=np.float32)
-            dense[(row if bags == 1 else row * bags + entries.bag[at]) * width + column] = weight
+            first_bag = np.repeat(np.arange(len(flat)) * bags, entries.starts[flat + 1] - entries.starts[flat])
+            dense[(first_bag + bag) * width + column] = weight
             mixtures[table] = Mixture(torch.from_numpy(dense).view(*chosen.shape, bags, width).to(device), tokens)
         return Batch(mixtures, torch.from_numpy(self.bags[chosen]).to(device))
 
@@ -95,11 +97,16 @@ class Cohort:
         fold: np.ndarray = (np.argsort(order) % count)[self.patient]
         return fold
 
-    def pick(self, among: Bool[np.ndarray, " stays"], generator: np.random.Generator) -> Int[np.ndarray, " examples"]:
-        """One epoch: a random slot of each of these stays, shuffled."""
-        stays = generator.permutation(np.flatnonzero(among))
-        picked = self.slots[stays, generator.integers(self.slots.shape[1], size=len(stays))]
-        return picked[picked >= 0] if (picked >= 0).any() else self.slots[stays].max(axis=1)
+    def pick(
+        self, among: Bool[np.ndarray, " stays"], count: int, generator: np.random.Generator
+    ) -> Int[np.ndarray, " count"]:
+        """Passes over these stays in random order, each time with a random slot, until there are enough examples."""
+        passes: list[np.ndarray] = []
+        while sum(map(len, passes)) < count:
+            stays = generator.permutation(np.flatnonzero(among))
+            picked = self.slots[stays, generator.integers(self.slots.shape[1], size=len(stays))]
+            passes.append(picked[picked >= 0])
+        return np.concatenate(passes)[:count]
 
 
 def cut_stays(
@@ -109,7 +116,7 @@ def cut_stays(
     generator = np.random.default_rng(seed)
     window = encoder.vocabulary.window_hours
     encoded: list[Encoded] = []
-    labels, slots, patient = [], [], []
+    labels, hours, slots, patient = [], [], [], []
     patients: dict[str, int] = {}
     for stay, label in labelled:
         earliest = min(EARLIEST_HOUR, window)
@@ -123,9 +130,10 @@ def cut_stays(
             if usable:
                 encoded.append(encoder(timeline, screened))
                 labels.append(label)
+                hours.append(hour)
         if max(own) >= 0:
             slots.append(own[:1] * (SLOTS_AT_THE_END - 1) + own)
             patient.append(patients.setdefault(stay.patient_id, len(patients)))
     if len(set(labels)) < 2 or len(patients) < 4:
         raise WardcastError("The training split needs at least 4 usable patients and two different outcomes.")
-    return Cohort(Examples(encoded, labels, encoder), np.array(slots), np.array(patient))
+    return Cohort(Examples(encoded, labels, hours, encoder), np.array(slots), np.array(patient))

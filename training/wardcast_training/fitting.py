@@ -1,9 +1,11 @@
 """Fitting members, several at once on stacked weights, each with its own seed, data order and early stopping."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -15,17 +17,21 @@ from torch import Tensor
 from wardcast.encoding import Encoder
 from wardcast.errors import DeviceError, WardcastError
 from wardcast.names import Device, Method
+from wardcast_training.curvature import with_scales
 from wardcast_training.examples import Cohort
+from wardcast_training.lessons import Lesson, MixedStays, RealStays
 from wardcast_training.networks.network import logits
 from wardcast_training.networks.parameters import (
     LOG_SCALE,
     EmbeddingPenalty,
     Parameters,
     initial_parameters,
+    is_bayesian,
     prior_loss,
     sample,
 )
 from wardcast_training.recipe import Recipe
+from wardcast_training.teacher import Teacher, TreeFeatures
 
 # Members are stacked up to this many, and this many weights in all. Beyond that the processor's cache is the limit.
 STACKED_MEMBERS = 5
@@ -34,7 +40,7 @@ VALIDATION_BATCH = 256
 VALIDATION_DRAWS = 8
 VALIDATION_ROUNDS = 3
 # Streams of one member's randomness. Each epoch has its own, so a checkpoint needs no generator's state.
-_START, _VALIDATION, _EPOCH = range(3)
+_START, _VALIDATION, _EPOCH, _TEACHER = range(4)
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,11 @@ class Job:
     classes: int
     seed: int
     device: torch.device
+
+    @cached_property
+    def tree_features(self) -> tuple[TreeFeatures, Any]:
+        features = TreeFeatures(self.encoder)
+        return features, features.of_cohort(self.cohort)
 
 
 @dataclass(frozen=True)
@@ -64,6 +75,11 @@ def torch_device(device: Device) -> torch.device:
 
 def fit(job: Job, members: int, checkpoints: Path | None, on_epoch: Callable[[Epoch], None]) -> Parameters:
     """Each member's weights from its best epoch. With the same `checkpoints` folder, a stopped fit goes on."""
+    if job.method != "ensemble" and job.recipe.posterior == "curvature":
+        centre = replace(job, method="ensemble", recipe=job.recipe.model_copy(update={"vary": "seed"}))
+        weights = fit(centre, 1, checkpoints, on_epoch)
+        names = [name for name in weights if is_bayesian(name, job.method, job.recipe)]
+        return with_scales(weights, names, job.cohort, job.recipe, job.seed)
     size = sum(each.numel() for each in _initial(job, range(1)).values())
     together = max(1, min(STACKED_MEMBERS, STACKED_WEIGHTS // size))
     fitted = []
@@ -113,8 +129,27 @@ class _Stack:
         self.held = [fold == (member % folds if recipe.vary == "fold" else 0) for member in members]
         self.stays = round(len(fold) * (1 - 1 / folds))
         usable = float((job.cohort.slots >= 0).mean())
-        self.steps = max(1, round(self.stays * usable / recipe.batch_size))
+        self.steps = max(recipe.min_steps, round(self.stays * usable / recipe.batch_size))
         self.validated = math.ceil(VALIDATION_ROUNDS * len(fold) * usable / folds)
+
+    @cached_property
+    def lessons(self) -> RealStays | MixedStays:
+        job, recipe = self.job, self.job.recipe
+        if not recipe.teacher_trees:
+            return RealStays(job.cohort.examples, job.classes, recipe.code_dropout, job.device)
+        features, table = job.tree_features
+        teachers = [
+            Teacher(job.cohort, table, self._stay_weights(each), recipe.teacher_trees, each)
+            for each in self._generators(_TEACHER)
+        ]
+        return MixedStays(job.cohort.examples, features, teachers, job.device)
+
+    def _stay_weights(self, generator: np.random.Generator) -> np.ndarray:
+        """Teachers of the same patients would agree too well. The Bayesian bootstrap shows what others might teach."""
+        patient = self.job.cohort.patient
+        if self.job.method != "ensemble" or self.job.recipe.vary == "seed":
+            return np.ones(len(patient))
+        return generator.exponential(size=patient.max() + 1)[patient]
 
     @property
     def improving(self) -> Tensor:
@@ -128,12 +163,11 @@ class _Stack:
         return Epoch(self.members, int(self.epochs), float(self.best_loss.mean()), self.done)
 
     def run_epoch(self) -> None:
-        job, recipe, epoch = self.job, self.job.recipe, int(self.epochs)
+        recipe, epoch = self.job.recipe, int(self.epochs)
         generators = self._generators(_EPOCH, epoch)
-        picks = [job.cohort.pick(~held, each) for held, each in zip(self.held, generators, strict=True)]
-        order = np.stack([np.resize(each, (self.steps, recipe.batch_size)) for each in picks], axis=1)
-        for step, chosen in enumerate(order, start=epoch * self.steps + 1):
-            self._step(step, chosen, generators)
+        order = self._pick([~held for held in self.held], self.steps * recipe.batch_size, generators)
+        for step, chosen in enumerate(np.split(order, self.steps, axis=1), start=epoch * self.steps + 1):
+            self._step(step, self.lessons(chosen, generators, training=True), generators)
         loss = self._validation_loss()
         # A member that has stopped stays stopped, so its result does not depend on the others in its stack.
         better = (loss < self.best_loss) & self.improving
@@ -142,16 +176,11 @@ class _Stack:
         for name, each in self.average.items():
             self.best[name][better] = each[better]
 
-    def _step(self, step: int, chosen: np.ndarray, generators: list[np.random.Generator]) -> None:
-        job, recipe, examples = self.job, self.job.recipe, self.job.cohort.examples
-        factors = None
-        if recipe.code_dropout:
-            lots = np.stack([each.random((chosen.shape[1], examples.sources), np.float32) for each in generators])
-            factors = (lots >= recipe.code_dropout) / np.float32(1 - recipe.code_dropout)
-            factors[..., 0] = 1
-        output = logits(sample(self.live, generators), examples.batch(chosen, job.device, factors))
+    def _step(self, step: int, lesson: Lesson, generators: list[np.random.Generator]) -> None:
+        recipe = self.job.recipe
+        output = logits(sample(self.live, generators), lesson.batch).log_softmax(dim=-1)
         ramp = min(1.0, step / recipe.annealing_steps)
-        loss = -self._log_likelihood(output, chosen).mean(dim=1) + self.penalty(self.live)
+        loss = -(lesson.targets * output).sum(dim=-1).mean(dim=1) + self.penalty(self.live)
         loss = loss + prior_loss(self.live, recipe) * (recipe.kl_weight * ramp / self.stays)
         gradients = torch.autograd.grad(loss.sum(), list(self.live.values()), materialize_grads=True)
         norm = torch.stack([torch.linalg.vector_norm(each, dim=(1, 2)) for each in gradients]).square().sum(0).sqrt()
@@ -167,24 +196,18 @@ class _Stack:
     def _validation_loss(self) -> Float[Tensor, " members"]:
         """The same cuts and draws every epoch, so that only the weights move the loss."""
         generators = self._generators(_VALIDATION)
-        picks = [
-            np.resize(
-                np.concatenate([self.job.cohort.pick(held, each) for _ in range(VALIDATION_ROUNDS)]), self.validated
-            )
-            for held, each in zip(self.held, generators, strict=True)
-        ]
+        picks = self._pick(self.held, self.validated, generators)
         bayesian = any(name.endswith(LOG_SCALE) for name in self.average)
         draws = [sample(self.average, generators) for _ in range(VALIDATION_DRAWS if bayesian else 1)]
         losses = []
-        for chosen in _chunks(np.stack(picks)):
-            batch = self.job.cohort.examples.batch(chosen, self.job.device)
-            drawn = torch.stack([self._log_likelihood(logits(weights, batch), chosen) for weights in draws])
-            losses.append(math.log(len(draws)) - drawn.logsumexp(dim=0))
+        for first in range(0, self.validated, VALIDATION_BATCH):
+            batch, targets = self.lessons(picks[:, first : first + VALIDATION_BATCH], generators, training=False)
+            drawn = torch.stack([logits(weights, batch).log_softmax(dim=-1) for weights in draws])
+            losses.append((targets * (math.log(len(draws)) - drawn.logsumexp(dim=0))).sum(dim=-1))
         return torch.cat(losses, dim=1).mean(dim=1)
 
-    def _log_likelihood(self, output: Tensor, chosen: np.ndarray) -> Float[Tensor, "members batch"]:
-        labels = torch.from_numpy(self.job.cohort.examples.labels[chosen]).to(output.device)
-        return output.log_softmax(dim=-1).gather(-1, labels[..., None])[..., 0]
+    def _pick(self, among: list[np.ndarray], count: int, generators: list[np.random.Generator]) -> np.ndarray:
+        return np.stack([self.job.cohort.pick(own, count, each) for own, each in zip(among, generators, strict=True)])
 
     def _generators(self, *stream: int) -> list[np.random.Generator]:
         return [np.random.default_rng((self.job.seed, member, *stream)) for member in self.members]
@@ -217,8 +240,3 @@ class _Stack:
             for index in range(len(self.live))
         }
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
-
-
-def _chunks(chosen: np.ndarray) -> Iterator[np.ndarray]:
-    for first in range(0, chosen.shape[1], VALIDATION_BATCH):
-        yield chosen[:, first : first + VALIDATION_BATCH]

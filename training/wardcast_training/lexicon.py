@@ -18,7 +18,7 @@ from wardcast_training.dataset import Card, Stay
 from wardcast_training.recipe import Recipe
 
 NEARLY_EVERY = 0.95
-# Knots are quantiles, which this many stays settle well enough.
+# Knots are quantiles, which this many stays with a code settle well enough.
 STAYS_FOR_KNOTS = 4000
 # Two inputs that never meet are no accident if chance would have brought them together this often.
 EXPECTED_TOGETHER = 50
@@ -80,7 +80,7 @@ def _find_codes(stays: Iterable[Stay], screen: Screen, recipe: Recipe, terminolo
             codes.append(Code(name=spelling[key], kind=kind, unit=unit, stays=had[key]))
     if not codes:
         raise WardcastError(
-            f"No code appears in {recipe.min_stays} training stays. Train on more data, or lower the recipe's min_stays."
+            f"No code appears in {recipe.min_stays} training stays. Add data, or lower the recipe's min_stays."
         )
     if terminology.find(HEIGHT) and all(code.name != HEIGHT for code in codes):
         codes.append(Code(name=HEIGHT, kind="level", unit="cm"))
@@ -112,6 +112,7 @@ class _Survey:
     def __post_init__(self) -> None:
         draft = self.encoder.vocabulary
         self.hours = np.array(grid_hours(draft.window_hours))
+        self.measured = np.zeros(len(draft.codes), dtype=int)
         self.open = np.zeros(len(self.hours))
         self.had_by_hour = np.zeros((len(draft.codes), len(self.hours)))
         self.low, self.high = np.full(len(draft.codes), np.inf), np.full(len(draft.codes), -np.inf)
@@ -145,10 +146,11 @@ class _Survey:
         for name in ("gender", "care_unit"):
             if category := getattr(timeline.context, name):
                 self.categories[name][category] += 1
-        if self.stays < STAYS_FOR_KNOTS:
-            features = self.encoder.features(timeline, screened)
-            self.bag_values.append((features.bag_code, features.bag_value))
-            self.statistics.append((features.statistics_code, features.statistics))
+        features = self.encoder.features(timeline, screened)
+        bags, rows = (self.measured[each] < STAYS_FOR_KNOTS for each in (features.bag_code, features.statistics_code))
+        self.bag_values.append((features.bag_code[bags], features.bag_value[bags]))
+        self.statistics.append((features.statistics_code[rows], features.statistics[rows]))
+        self.measured[features.statistics_code] += 1
         self.stays += 1
 
     def vocabulary(self, recipe: Recipe) -> Vocabulary:

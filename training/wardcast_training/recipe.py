@@ -3,9 +3,9 @@
 import json
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from wardcast.errors import InvalidInput, WardcastError
 from wardcast.names import Method, Task
@@ -44,26 +44,57 @@ class Recipe(Record):
     hidden_width: NonNegativeInt = 32
     skip: bool = True
 
+    posterior: Literal["variational", "curvature"] = "variational"
+    degrees_of_freedom: PositiveFloat = 40
     prior: Literal["normal", "laplace"] = "normal"
-    prior_scale: PositiveFloat = 0.05
+    prior_scale: PositiveFloat = 0.1
     prior_on_fixed_weights: bool = False
     initial_scale: PositiveFloat = 0.02
     kl_weight: NonNegativeFloat = 0.1
     annealing_steps: PositiveInt = 1
     bias_uncertainty: bool = False
 
+    teacher_trees: NonNegativeInt = 0
+    min_steps: PositiveInt = 1
     batch_size: PositiveInt = 64
     learning_rate: PositiveFloat = 1.5e-3
     scale_learning_rate: PositiveFloat | None = 0.02
     clip_norm: PositiveFloat = 7.29
     code_dropout: Share = 0.2
     group_lasso: NonNegativeFloat = 0.002
-    smoothness: NonNegativeFloat = 0.0
+    smoothness: NonNegativeFloat = 0.5
     averaging: Share = 0.99
     epochs: PositiveInt = 40
     patience: PositiveInt = 6
     folds: Annotated[int, Field(ge=2)] = 10
     vary: Literal["seed", "fold"] = "fold"
+    calibrate: bool = False
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.teacher_trees and not self.statistics:
+            raise ValueError("The teacher reads the statistics. Name some, or set teacher_trees to 0")
+        if self.posterior == "curvature" and self.prior == "laplace" and not self.prior_on_fixed_weights:
+            raise ValueError('A Laplace prior has no curvature. Set posterior to "variational"')
+        return self
+
+
+# Chosen by cross-validation inside the training data: see docs/models.md.
+_DEFAULT: dict[Task, dict[str, Any]] = {
+    "mortality": {
+        "teacher_trees": 400,
+        "posterior": "curvature",
+        "batch_size": 128,
+        "learning_rate": 4e-3,
+        "group_lasso": 0,
+        "smoothness": 0,
+        "min_steps": 130,
+        "epochs": 7,
+        "patience": 2,
+        "calibrate": True,
+    },
+    "ccs": {"posterior": "curvature"},
+}
 
 
 # Table 6 of Dusenberry et al. 2020.
@@ -123,4 +154,4 @@ def load_recipe(name: str, task: Task, method: Method) -> Recipe:
 def _base(name: str, task: Task, method: Method) -> dict[str, Any]:
     if name == "paper":
         return _PAPER | dict(zip(_PAPER_COLUMNS.split(), _PAPER_ROWS[method], strict=True))
-    return {}
+    return _DEFAULT[task]

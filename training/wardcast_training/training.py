@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from wardcast import __version__
 from wardcast.bundle import MANIFEST, Bundle
 from wardcast.decisions import RECALL_GRID
@@ -18,6 +20,7 @@ from wardcast.runtime import granted_cores
 from wardcast.scoring import Model
 from wardcast.settings import MAX_DRAWS
 from wardcast.terminology import icu_terminology
+from wardcast_training.calibration import calibrated
 from wardcast_training.dataset import Card, Dataset, Stay
 from wardcast_training.examples import cut_stays
 from wardcast_training.fitting import Epoch, Job, fit, torch_device
@@ -27,7 +30,7 @@ from wardcast_training.networks.parameters import Parameters, stored
 from wardcast_training.offline import labelled
 from wardcast_training.progress import bars, say, track
 from wardcast_training.recipe import Recipe
-from wardcast_training.tuning import tune
+from wardcast_training.tuning import calibration, tune
 
 DEFAULT_ENSEMBLE = 20
 ENOUGH_DEATHS = 100
@@ -50,6 +53,8 @@ def train(dataset: Dataset, plan: Plan, out: Path) -> Bundle:
     """Checkpoints lie beside `out` until the bundle is written; the same command goes on from them."""
     refuse_foreign(out, MANIFEST, "bundle")
     classes = classes_of(dataset.card, plan.task)
+    if plan.task != "mortality" and (plan.recipe.teacher_trees or plan.recipe.calibrate):
+        raise WardcastError("teacher_trees and calibrate are for mortality alone. Remove them from the recipe.")
     tuning = list(labelled(dataset.stays("tuning"), plan.task, classes))
     deaths = sum(label for _, label in tuning) if plan.task == "mortality" else None
     if not tuning or deaths == 0:
@@ -92,13 +97,20 @@ def train(dataset: Dataset, plan: Plan, out: Path) -> Bundle:
             prevalence=None if deaths is None else round(float(fitted.mean()), 4),
         ),
     )
-    # Thresholds come from the rounded weights and the graph that will be served, not from PyTorch.
-    parts = (job.encoder.vocabulary, job.encoder.terminology, build_graph(weights), weights)
-    tuned = tune(Model(out.name, Bundle.pack(manifest, *parts, None), "cpu", granted_cores()), tuning)
+    parts = (job.encoder.vocabulary, job.encoder.terminology, build_graph(weights))
+
+    def served(weights: dict[str, np.ndarray]) -> Model:
+        """Thresholds come from the rounded weights and the graph that will be served, not from PyTorch."""
+        return Model(out.name, Bundle.pack(manifest, *parts, weights, None), "cpu", granted_cores())
+
+    if plan.recipe.calibrate:
+        weights = calibrated(weights, *calibration(served(weights), tuning))
+    tuned = tune(served(weights), tuning)
     if plan.task == "mortality" and tuned.thresholds is None:
         raise WardcastError("No patient who died in the tuning split has enough data for a score. Prepare more data.")
     grid = {"threshold_hours": tuned.hours, "threshold_recalls": RECALL_GRID if tuned.hours else ()}
-    bundle = Bundle.pack(manifest.model_copy(update={**grid, "reference": tuned.reference}), *parts, tuned.thresholds)
+    complete = manifest.model_copy(update={**grid, "reference": tuned.reference})
+    bundle = Bundle.pack(complete, *parts, weights, tuned.thresholds)
     bundle.write(out)
     shutil.rmtree(checkpoints)
     return bundle

@@ -1,4 +1,4 @@
-"""What is learned from the tuning split, on which no member was fitted: thresholds, and a reference for monitoring."""
+"""What is learned from the tuning split, on which no member was fitted: calibration, thresholds and a reference."""
 
 import math
 from collections import defaultdict
@@ -12,6 +12,7 @@ from wardcast.manifest import Reference
 from wardcast.metrics import BinaryMetrics, ClassMetrics
 from wardcast.scoring import Model
 from wardcast.screening import significant
+from wardcast_training.calibration import fit_platt
 from wardcast_training.dataset import Stay
 from wardcast_training.lexicon import grid_hours
 from wardcast_training.offline import Scored, score_stays
@@ -28,6 +29,17 @@ class Tuned:
     hours: tuple[float, ...]
     thresholds: np.ndarray | None
     reference: tuple[Reference, ...]
+
+
+def calibration(model: Model, tuning: Sequence[tuple[Stay, int]]) -> tuple[float, float]:
+    """The slope and intercept that calibrate a mortality model through the stay."""
+    window = model.encoder.vocabulary.window_hours
+    scored = [score_stays(model, (stay for stay, _ in tuning), window * share) for share in (0.25, 0.5, 1)]
+    died = np.array([stay.died for each in scored for stay in each.stays], dtype=bool)
+    if not died.any():
+        return 1.0, 0.0
+    risk = np.concatenate([each.probabilities[:, :, 1] for each in scored], axis=1)
+    return fit_platt(risk, died, max(len(each.stays) for each in scored))
 
 
 def tune(model: Model, tuning: Sequence[tuple[Stay, int]]) -> Tuned:

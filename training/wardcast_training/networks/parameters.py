@@ -17,6 +17,10 @@ LOG_SCALE = ".log_scale"
 Parameters = dict[str, Tensor]
 
 
+def is_bayesian(name: str, method: Method, recipe: Recipe) -> bool:
+    return name.partition(".")[0] in BAYESIAN_LAYERS[method] and (recipe.bias_uncertainty or not name.endswith("bias"))
+
+
 def initial_parameters(
     recipe: Recipe, method: Method, encoder: Encoder, class_counts: np.ndarray, seeds: Sequence[Sequence[int]]
 ) -> Parameters:
@@ -29,7 +33,7 @@ def initial_parameters(
         if name.startswith("embeddings"):
             return generator.normal(0, recipe.embedding_init, shape)
         if name == "output.bias":
-            return (np.diff(log_share) if len(log_share) == 2 else log_share)[None]
+            return np.reshape(np.diff(log_share) if len(log_share) == 2 else log_share, shape)
         if name.endswith("bias"):
             # The forget gate starts open.
             return np.repeat([[0, 1, 0, 0]], shape[1] // 4, axis=1) if name.startswith("lstm") else np.zeros(shape)
@@ -41,7 +45,7 @@ def initial_parameters(
         parameters[name] = torch.tensor(
             np.stack([start(name, shape, each) for each in generators]), dtype=torch.float32
         )
-        if name.partition(".")[0] in BAYESIAN_LAYERS[method] and (recipe.bias_uncertainty or not name.endswith("bias")):
+        if is_bayesian(name, method, recipe):
             parameters[name + LOG_SCALE] = torch.full_like(parameters[name], np.log(recipe.initial_scale))
     return parameters
 
