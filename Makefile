@@ -1,0 +1,46 @@
+# `make run` serves the reference models, `make test` runs the tests. Each installs what it needs into .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# For `make reference-models`: holds physionet2012/ and eicu-demo/.
+DATA ?= ../shared/data
+WORK ?= work
+REFERENCE := core/wardcast/reference
+
+.PHONY: run test lint reference-models mortality-models ccs-models
+
+run: $(VENV)/.serve
+	$(BIN)/wardcast serve $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+reference-models: mortality-models ccs-models
+
+mortality-models: $(VENV)/.dev
+	$(BIN)/wardcast prepare physionet2012 $(DATA)/physionet2012 --train a,b --held-out none --out $(WORK)/physionet2012
+	$(BIN)/wardcast train $(WORK)/physionet2012 --method bayesian-embeddings --out $(REFERENCE)/mortality-bayesian
+	$(BIN)/wardcast train $(WORK)/physionet2012 --method ensemble --members 20 --out $(REFERENCE)/mortality-ensemble
+
+ccs-models: $(VENV)/.dev
+	$(BIN)/wardcast prepare eicu $(DATA)/eicu-demo --out $(WORK)/eicu
+	$(BIN)/wardcast train $(WORK)/eicu --task ccs --method bayesian-embeddings --out $(REFERENCE)/ccs-bayesian
+	$(BIN)/wardcast train $(WORK)/eicu --task ccs --method ensemble --members 20 --out $(REFERENCE)/ccs-ensemble
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("wardcast needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.serve: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[train,dev]'
+	@touch $@ $(VENV)/.serve
