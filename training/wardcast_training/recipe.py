@@ -93,7 +93,22 @@ _DEFAULT: dict[Task, dict[str, Any]] = {
         "patience": 2,
         "calibrate": True,
     },
-    "ccs": {"posterior": "curvature"},
+    "ccs": {
+        "posterior": "curvature",
+        "knots": 3,
+        "statistics": ("mean", "min", "max"),
+        "min_stays": 5,
+        "cuts": 3,
+        "embedding_width": 32,
+        "lstm_width": 8,
+        "hidden_width": 0,
+        "learning_rate": 3e-3,
+        "code_dropout": 0.4,
+        "group_lasso": 0.01,
+        "smoothness": 0,
+        "averaging": 0.95,
+        "epochs": 60,
+    },
 }
 
 
