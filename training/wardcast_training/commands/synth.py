@@ -1,0 +1,21 @@
+"""`wardcast synth`: a seed to a made-up data set."""
+
+from typing import Annotated
+
+import typer
+
+from wardcast_training.commands.prepare import Out, announce
+
+
+def synth(
+    out: Out,
+    patients: Annotated[int, typer.Option(min=10, help="Each has one encounter.")] = 5000,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    unlabelled: Annotated[
+        float, typer.Option(min=0, max=1, help="The share of the training split to leave without labels, for `rank`.")
+    ] = 0,
+) -> None:
+    """Make up a cohort, with notes and diagnoses, whose true risk is known."""
+    from wardcast_training.synth import synthesise
+
+    announce(synthesise(out, patients, seed, unlabelled))

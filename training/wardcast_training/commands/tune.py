@@ -1,0 +1,40 @@
+"""`wardcast tune`: a data set to a recipe."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wardcast.names import Device, Method, Task
+
+
+def tune(
+    dataset: Annotated[Path, typer.Argument(help="A folder written by `wardcast prepare`.")],
+    out: Annotated[Path, typer.Option(help="The recipe to write, as JSON or TOML. Its study is kept beside it.")],
+    task: Annotated[Task, typer.Option()] = "mortality",
+    method: Annotated[Method, typer.Option()] = "bayesian-embeddings",
+    trials: Annotated[int, typer.Option(min=1, help="How many the study is to have, counting earlier runs.")] = 30,
+    recipe: Annotated[str, typer.Option(help="For all that is not searched: default, paper, or a file.")] = "default",
+    max_width: Annotated[
+        int | None, typer.Option(min=16, help="The widest layer to try. Default: 64 on a CPU, 1024 on a GPU.")
+    ] = None,
+    max_layers: Annotated[int, typer.Option(min=1, max=3, help="The most LSTM layers to try.")] = 3,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    device: Annotated[Device, typer.Option(envvar="WARDCAST_DEVICE")] = "auto",
+) -> None:
+    """Search for a recipe within the training split. If it is stopped, the same command goes on."""
+    from wardcast_training.dataset import Dataset
+    from wardcast_training.fitting import torch_device
+    from wardcast_training.progress import say
+    from wardcast_training.recipe import load_recipe
+    from wardcast_training.search import CPU_WIDTH, Bounds, search
+    from wardcast_training.training import Plan
+
+    plan = Plan(task, method, load_recipe(recipe, task, method), seed, device=device)
+    if max_width is None and torch_device(device).type == "cpu":
+        max_width = CPU_WIDTH
+        say(f"On a CPU, layers are kept to a width of {CPU_WIDTH}. For all of the paper's space, add --max-width 1024.")
+    found = search(Dataset(dataset), plan, Bounds(max_width or Bounds.width, max_layers), trials, out)
+    base = "diverged" if found.base_loss is None else f"{found.base_loss:.4f}"
+    say(f"Best: trial {found.trial}, NLL {found.loss:.4f}. The base recipe (trial 1): {base}.")
+    typer.echo(out)
