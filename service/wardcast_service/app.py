@@ -7,16 +7,24 @@ from fastapi import FastAPI
 
 from wardcast import __version__
 from wardcast_service import openapi
+from wardcast_service.audits.routes import router as audits
+from wardcast_service.encounters.routes import router as encounters
 from wardcast_service.health.routes import router as health
 from wardcast_service.loopback import LoopbackOnly
 from wardcast_service.models.routes import router as models
+from wardcast_service.outcomes.routes import router as outcomes
 from wardcast_service.predictions.routes import router as predictions
 from wardcast_service.problems import Renderer, answer_errors
 from wardcast_service.requests_log import RequestsLog
 from wardcast_service.state import Service
+from wardcast_service.worklist.routes import router as worklist
 
 ROUTERS = (
     predictions,
+    worklist,
+    encounters,
+    outcomes,
+    audits,
     models,
     health,
     openapi.router,

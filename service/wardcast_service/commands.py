@@ -1,11 +1,13 @@
 """The service's commands. Each imports its libraries when it runs, so that `--help` is instant."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 app = typer.Typer()
+outcomes = typer.Typer(no_args_is_help=True, help="Record how encounters ended.")
+app.add_typer(outcomes, name="outcomes")
 
 Models = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A folder of bundles.", show_default="the reference models")
@@ -30,3 +32,98 @@ def serve(
     from wardcast_service.settings import ServiceSettings
 
     run(ServiceSettings.load(host=host, port=port, models=models, database=database, workers=workers, device=device))
+
+
+@outcomes.command("import")
+def import_outcomes(
+    file: Annotated[Path, typer.Argument(help="A CSV file, with a row for each encounter.")],
+    database: DatabaseLocation = None,
+    column: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=HEADING", help="The file's own heading, as in died=Expired.")
+    ] = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="Where no date in the file settles it.")
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(help="Such as cp1250.", show_default="found from the file")] = None,
+) -> None:
+    """Record a file of outcomes, whole or not at all.
+
+    It needs patient_id and encounter_id, and any of died, ccs, discharged_at and disposition.
+    """
+    from datetime import UTC, datetime
+
+    from wardcast_service.database import opened
+    from wardcast_service.logs import configure_logs
+    from wardcast_service.outcomes.files import read_file, read_renames, summarise
+    from wardcast_service.outcomes.store import record_outcomes
+    from wardcast_service.settings import ServiceSettings
+
+    settings, now = ServiceSettings.load(database=database), datetime.now(UTC)
+    configure_logs(settings.log_level)
+    read = read_file(file, settings, now, read_renames(column or ()), date_order, encoding)
+    with opened(settings.database, settings.database_timeout_seconds, create=True) as store, store.writing() as writing:
+        receipt = record_outcomes(writing, read.reports, now)
+    typer.echo(f"Recorded to {store.name}", err=True)
+    if read.unread_columns:
+        typer.echo(f"Columns that were not read: {', '.join(read.unread_columns)}", err=True)
+    typer.echo(summarise(read, receipt))
+
+
+@app.command()
+def audit(
+    model: Annotated[str | None, typer.Option(show_default="the default mortality model")] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="gender, age, ethnicity, care_unit, length_of_stay or a key of `audit`. Two, as in gender,age, cross.",
+            show_default="gender",
+        ),
+    ] = None,
+    drift: Annotated[bool, typer.Option("--drift", help="Drift by week, in place of subgroups.")] = False,
+    version: Annotated[str | None, typer.Option(help="`all` mixes them.", show_default="the last to score")] = None,
+    hour: Annotated[float, typer.Option(help="The landmark, in hours since admission.")] = 48,
+    admitted_from: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD")] = None,
+    admitted_to: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="That day included.")] = None,
+    outcomes: Annotated[bool, typer.Option(help="Without them, few deaths hide no group's uncertainty.")] = True,
+    format: Annotated[
+        Literal["table", "json", "csv", "html"] | None, typer.Option(show_default="by the ending of --out, or table")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", show_default="standard output")] = None,
+    database: DatabaseLocation = None,
+) -> None:
+    """See for whom a model fails, from the recorded predictions and outcomes. It needs no running service."""
+    import shutil
+
+    from wardcast.errors import WardcastError
+    from wardcast.records import validate
+    from wardcast_service.audits.formats import format_of, render
+    from wardcast_service.audits.jobs import Job
+    from wardcast_service.audits.selection import AuditQuery, SubgroupQuery
+    from wardcast_service.database import opened
+    from wardcast_service.logs import configure_logs
+    from wardcast_service.settings import ServiceSettings
+
+    if drift and by:
+        raise WardcastError("Drift is by week, not by group. Leave out --by or --drift.")
+    settings = ServiceSettings.load(database=database)
+    configure_logs(settings.log_level)
+    asked = {
+        "model": model,
+        "version": version,
+        "hour": hour,
+        "admitted_from": admitted_from,
+        "admitted_to": admitted_to,
+    }
+    grouped = {"by": by or "gender", "outcomes": outcomes}
+    query = validate(AuditQuery, asked) if drift else validate(SubgroupQuery, asked | grouped)
+    format = format or format_of(out)
+    with opened(settings.database, settings.database_timeout_seconds, create=False) as store:
+        with store.reading() as connection:
+            job = Job.plan(connection, query, settings)
+        text = render(job.run(store), format, shutil.get_terminal_size((120, 0)).columns)
+    content = (text if text.endswith("\n") else f"{text}\n").encode()
+    if out is None:
+        typer.echo(content, nl=False)
+    else:
+        out.write_bytes(content)
+        typer.echo(out)

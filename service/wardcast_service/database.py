@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import structlog
@@ -102,6 +102,16 @@ class Database:
             yield
         finally:
             self._turn.release()
+
+
+@contextmanager
+def opened(location: str, timeout: float, *, create: bool) -> Iterator[Database]:
+    """For a command. Without `create`, a mistyped path is an error and not an empty database."""
+    if not create and (file := sqlite_file(database_url(location))) is not None and not file.exists():
+        raise WardcastError(f"There is no database {file}. Give the service's --database (WARDCAST_DATABASE).")
+    with closing(Database(location, timeout)) as database:
+        database.upgrade()
+        yield database
 
 
 def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:

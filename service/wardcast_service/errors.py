@@ -11,6 +11,14 @@ class NotFound(WardcastError):
     pass
 
 
+class Conflict(WardcastError):
+    pass
+
+
+class Gone(WardcastError):
+    pass
+
+
 class UploadTimedOut(WardcastError):
     pass
 
@@ -20,4 +28,8 @@ class UnsupportedMediaType(WardcastError):
 
 
 class DatabaseUnavailable(WardcastError):
+    pass
+
+
+class AuditsUnavailable(WardcastError):
     pass

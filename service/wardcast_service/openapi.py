@@ -18,6 +18,8 @@ _MEANINGS: dict[int | str, str] = {
     400: "The body is not JSON, or not gzip where it says so.",
     404: "There is no such record.",
     408: "The body did not arrive in time.",
+    409: "It conflicts with what is recorded. `detail` says what to change first.",
+    410: "The cursor is too old. Start again without it.",
     413: "The body is over the limit, as sent or once decompressed.",
     415: "The Content-Type or the Content-Encoding is not supported.",
     422: "A field is wrong. `errors` names it.",
@@ -60,9 +62,9 @@ async def asset(name: str) -> Response:
     return FileResponse(str(files("fastapi_swagger.resources") / name), headers={"Cache-Control": "max-age=3600"})
 
 
-def json_body(shape: type[BaseModel]) -> dict[str, Any]:
+def json_body(shape: type[BaseModel], *, required: bool = True) -> dict[str, Any]:
     """The `openapi_extra` of a route that reads its own body, which FastAPI therefore knows nothing of."""
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": _schema(shape)}}}}
+    return {"requestBody": {"required": required, "content": {"application/json": {"schema": _schema(shape)}}}}
 
 
 def problem_responses(*statuses: int | str) -> dict[int | str, dict[str, Any]]:

@@ -23,11 +23,14 @@ STATUSES: Mapping[type[WardcastError], int] = {
     errors.Forbidden: 403,
     errors.NotFound: 404,
     errors.UploadTimedOut: 408,
+    errors.Conflict: 409,
+    errors.Gone: 410,
     InputTooLarge: 413,
     errors.UnsupportedMediaType: 415,
     InvalidInput: 422,
     BundleError: 500,
     errors.DatabaseUnavailable: 503,
+    errors.AuditsUnavailable: 503,
 }
 _HEADERS = {408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
 _ROUTING = {

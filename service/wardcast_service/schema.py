@@ -1,7 +1,9 @@
 """What every noun's tables share."""
 
 from datetime import UTC, datetime
+from typing import Annotated
 
+from pydantic import Field
 from sqlalchemy import DateTime, Dialect, MetaData, TypeDecorator
 
 # A later migration can only alter a constraint that has a name.
@@ -13,6 +15,8 @@ metadata = MetaData(
         "ix": "ix_%(table_name)s_%(column_0_N_name)s",
     }
 )
+# Text from a URL that reaches a statement. PostgreSQL fails on NUL where it should find nothing.
+QueryText = Annotated[str, Field(max_length=256, pattern=r"^[^\x00]*$")]
 
 
 class UtcTime(TypeDecorator[datetime]):

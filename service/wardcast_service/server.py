@@ -2,9 +2,7 @@
 
 import contextlib
 import errno
-import multiprocessing
 import os
-import signal
 import socket
 import sys
 import tempfile
@@ -22,6 +20,7 @@ from wardcast.errors import WardcastError
 from wardcast_service.app import create_app
 from wardcast_service.logs import configure_logs
 from wardcast_service.loopback import is_loopback
+from wardcast_service.processes import stop_with_parent
 from wardcast_service.settings import ServiceSettings
 from wardcast_service.state import Service
 
@@ -89,7 +88,7 @@ def _config(factory: Callable[[], FastAPI], workers: int) -> uvicorn.Config:
 
 def _worker_app(settings: ServiceSettings) -> FastAPI:
     configure_logs(settings.log_level)
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    threading.Thread(target=stop_with_parent, daemon=True).start()
     try:
         service = Service.open(settings)
     except WardcastError as error:
@@ -98,13 +97,6 @@ def _worker_app(settings: ServiceSettings) -> FastAPI:
     # A worker may not get the provider that its parent got: a GPU's memory runs out.
     service.log_models()
     return create_app(service)
-
-
-def _stop_with_parent() -> None:
-    """Workers that outlived a killed parent would keep the port, and no new service could start."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        signal.raise_signal(signal.SIGTERM)
 
 
 def _welcome(service: Service, listener: socket.socket) -> str:

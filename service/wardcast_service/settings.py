@@ -18,4 +18,6 @@ class ServiceSettings(ScoringSettings):
     database_timeout_seconds: float = Field(default=5, gt=0, le=3600)
     body_timeout_seconds: PositiveFloat = 60
     scoring_threads: PositiveInt = 4
+    stale_after_hours: float = Field(default=4, gt=0, le=24 * 365)
+    max_outcomes: PositiveInt = 20_000
     log_level: LogLevel = "info"

@@ -9,6 +9,8 @@ import structlog
 
 from wardcast.catalogue import Catalogue
 from wardcast.runtime import granted_cores
+from wardcast_service.audits.auditor import Auditor
+from wardcast_service.audits.gauges import DriftGauges
 from wardcast_service.database import Database
 from wardcast_service.monitoring import Monitor
 from wardcast_service.settings import ServiceSettings
@@ -24,6 +26,8 @@ class Service:
     database: Database
     monitor: Monitor
     scoring_threads: anyio.CapacityLimiter
+    auditor: Auditor
+    drift_gauges: DriftGauges
 
     @classmethod
     def open(cls, settings: ServiceSettings) -> Self:
@@ -35,7 +39,8 @@ class Service:
         except BaseException:
             database.close()
             raise
-        return cls(settings, catalogue, database, Monitor(catalogue), anyio.CapacityLimiter(settings.scoring_threads))
+        threads, gauges = anyio.CapacityLimiter(settings.scoring_threads), DriftGauges(catalogue, settings)
+        return cls(settings, catalogue, database, Monitor(catalogue), threads, Auditor(settings), gauges)
 
     async def offload(self, work: Callable[[], Result]) -> Result:
         """Parse and score off the event loop, on threads of their own: reads and probes never wait behind it."""
@@ -48,4 +53,5 @@ class Service:
             log.error("model_refused", model=name, reason=reason)
 
     def close(self) -> None:
+        self.auditor.close()
         self.database.close()

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from typing import Literal
 
 from fastapi import APIRouter
@@ -6,6 +7,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from wardcast.records import Record
 from wardcast_service.dependencies import ServiceDep
+from wardcast_service.errors import DatabaseUnavailable
 from wardcast_service.openapi import problem_responses
 
 router = APIRouter(tags=["health"])
@@ -31,4 +33,8 @@ def ready(service: ServiceDep) -> Health:
 @router.get("/metrics", response_class=PlainTextResponse)
 def metrics(service: ServiceDep) -> PlainTextResponse:
     """Prometheus metrics, over all workers."""
-    return PlainTextResponse(service.monitor.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    drift = b""
+    # The other metrics matter most while the database is down.
+    with suppress(DatabaseUnavailable), service.database.reading() as connection:
+        drift = service.drift_gauges.exposition(connection)
+    return PlainTextResponse(service.monitor.exposition() + drift, media_type=CONTENT_TYPE_PLAIN_0_0_4)

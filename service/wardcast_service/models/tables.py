@@ -1,4 +1,4 @@
-from sqlalchemy import Column, ForeignKey, LargeBinary, Table, Text
+from sqlalchemy import BigInteger, Column, ForeignKey, LargeBinary, Table, Text
 
 from wardcast_service.schema import UtcTime, metadata
 
@@ -17,4 +17,13 @@ bundle_files = Table(
     Column("version", Text, ForeignKey(bundles.c.version, ondelete="CASCADE"), primary_key=True),
     Column("name", Text, primary_key=True),
     Column("content", LargeBinary, nullable=False),
+)
+
+# The versions that have made a standard prediction under each name, with the revision of the last one.
+model_versions = Table(
+    "model_versions",
+    metadata,
+    Column("model_name", Text, primary_key=True),
+    Column("version", Text, ForeignKey(bundles.c.version, ondelete="CASCADE"), primary_key=True),
+    Column("revision", BigInteger, nullable=False),
 )

@@ -75,7 +75,7 @@ def unpack_input(content: bytes) -> Timeline:
 
 
 def pack_floats(values: Sequence[float] | Sequence[Sequence[float]]) -> bytes:
-    """Exact for probabilities and thresholds, which are computed in float32."""
+    """Exact for probabilities, which are computed in float32."""
     return np.array(values, dtype="<f4").tobytes()
 
 

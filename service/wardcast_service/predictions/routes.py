@@ -1,4 +1,5 @@
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Header, Query
@@ -8,10 +9,14 @@ from wardcast.documents import read_json
 from wardcast.request import PredictionRequest, read_request
 from wardcast_service.bodies import JsonBody
 from wardcast_service.dependencies import ServiceDep
+from wardcast_service.errors import DatabaseUnavailable
 from wardcast_service.openapi import BODY_ERRORS, json_body, problem_responses
+from wardcast_service.predictions.batches import Batch, BatchReply, split_batch
 from wardcast_service.predictions.idempotency import Idempotency
 from wardcast_service.predictions.recording import score_and_record
 from wardcast_service.predictions.store import RecordedPrediction, load_prediction
+from wardcast_service.problems import describe
+from wardcast_service.state import Service
 
 router = APIRouter(prefix="/v1/predictions", tags=["predictions"])
 
@@ -43,14 +48,37 @@ async def create_prediction(
     """Score one encounter's timeline with every member. The record commits before the reply leaves."""
 
     def answer() -> JSONResponse:
-        with service.monitor.stage_seconds.labels("read").time():
-            document = read_json(body, service.settings)
-            question = read_request(document, service.settings, datetime.now(UTC))
-        recorded = score_and_record(service, question, Idempotency.of(key, document) if key else None)
+        recorded = _predict(service, body, key)
         location = {"Location": f"{router.prefix}/{recorded.id}"}
         return JSONResponse(recorded.body(members="members" in include), 201, location)
 
     return await service.offload(answer)
+
+
+@router.post(
+    "/batch", response_model=BatchReply, responses=problem_responses(*BODY_ERRORS), openapi_extra=json_body(Batch)
+)
+async def create_predictions(
+    body: JsonBody, service: ServiceDep, include: Include = (), key: IdempotencyKey = None
+) -> JSONResponse:
+    """Score many timelines. One that is wrong fails alone, so read each result's `status`."""
+    results: list[dict[str, object]] = []
+    for index, request in enumerate(await service.offload(partial(split_batch, body, service.settings))):
+        if results and results[-1]["status"] == 503:
+            # Each further try would wait out the database's timeout.
+            results.append(results[-1])
+            continue
+        try:
+            # No header holds a line break, so this is never a key that a client sent.
+            recorded = await service.offload(partial(_predict, service, request, key and f"{key}\n{index}"))
+        except Exception as error:
+            problem = describe(error)
+            service.monitor.database_errors.inc(isinstance(error, DatabaseUnavailable))
+            results.append({"status": problem.status, "error": problem.model_dump(mode="json")})
+        else:
+            results.append({"status": 201, "prediction": recorded.body(members="members" in include)})
+    failed = sum("error" in each for each in results)
+    return JSONResponse({"recorded": len(results) - failed, "failed": failed, "results": results})
 
 
 @router.get("/{id}", response_model=RecordedPrediction, responses=problem_responses(404, 422, 503))
@@ -59,3 +87,10 @@ def get_prediction(id: str, service: ServiceDep, include: Include = ()) -> JSONR
     with service.database.reading() as connection:
         recorded = load_prediction(connection, id)
     return JSONResponse(recorded.body(members="members" in include))
+
+
+def _predict(service: Service, body: bytes, key: str | None) -> RecordedPrediction:
+    with service.monitor.stage_seconds.labels("read").time():
+        document = read_json(body, service.settings)
+        question = read_request(document, service.settings, datetime.now(UTC))
+    return score_and_record(service, question, Idempotency.of(key, document) if key else None)

@@ -3,6 +3,7 @@
 import json
 import re
 import zlib
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
@@ -11,15 +12,20 @@ import numpy as np
 from pydantic import Field
 from sqlalchemy import Connection, insert, select
 
-from wardcast.reply import AlertDecision, ClassDecision, Members, Prediction
+from wardcast.reply import AlertDecision, ClassDecision, InputReport, Members, Prediction
 from wardcast.request import Display, Question
 from wardcast.scoring import Model
 from wardcast.timeline import Timeline
 from wardcast.uncertainty import logit
+from wardcast_service.audits.profiles import pack_profile
 from wardcast_service.database import upsert
+from wardcast_service.encounters.store import ensure_encounters, next_revision
+from wardcast_service.encounters.tracking import Place, Span, extend_track, place_encounter
 from wardcast_service.errors import NotFound
+from wardcast_service.models.store import load_thresholds, note_version
 from wardcast_service.predictions.packing import PackedInput, pack_floats, pack_input, unpack_floats, unpack_input
 from wardcast_service.predictions.tables import inputs, predictions, replies
+from wardcast_service.worklist.listing import relist
 
 _ULID = re.compile("[0-9A-Z]{26}")
 
@@ -42,6 +48,7 @@ class PredictionRows:
     prediction: dict[str, Any]
     reply: dict[str, Any]
     input: PackedInput
+    standard: bool
 
     @classmethod
     def of(cls, recorded: RecordedPrediction, question: Question, model: Model, decide_outside_window: bool) -> Self:
@@ -77,14 +84,19 @@ class PredictionRows:
             "audit": request.audit or None,
             "input_digest": packed.digest,
             **_answer(recorded),
+            **_unused(recorded.input),
         }
-        thresholds = recorded.members and recorded.members.thresholds
+        standard = recorded.purpose == "live" and all(
+            prediction[name] for name in ("default_policy", "default_samples")
+        )
+        if standard and recorded.risk is not None:
+            means = model.encoder.input_means(timeline)
+            prediction["profile"] = pack_profile(model.manifest, timeline.hours, recorded.risk, means)
         reply = {
             "prediction_id": recorded.id,
             "content": zlib.compress(recorded.model_dump_json(exclude={"members"}).encode()),
-            "thresholds": pack_floats(thresholds) if thresholds else None,
         }
-        return cls(prediction, reply, packed)
+        return cls(prediction, reply, packed, standard)
 
     def insert(self, connection: Connection) -> None:
         statement = upsert(connection, inputs)
@@ -93,25 +105,34 @@ class PredictionRows:
             statement.on_conflict_do_update(index_elements=[inputs.c.digest], set_=used),
             {"digest": self.input.digest, "content": self.input.content, "last_used_at": self.prediction["created_at"]},
         )
-        connection.execute(insert(predictions), self.prediction)
+        row, revision = self.prediction, next_revision(connection)
+        [encounter] = ensure_encounters(connection, [(row["patient_id"], row["encounter_id"])]).values()
+        connection.execute(insert(predictions), row | {"encounter": encounter})
         connection.execute(insert(replies), self.reply)
+        span = Span(row["admitted_at"], row["admitted_at"], row["as_of"] if self.standard else None)
+        extend_track(connection, encounter, row["model_name"], span, revision)
+        if self.standard:
+            note_version(connection, row["model_name"], row["model_version"], revision)
+            place_encounter(connection, encounter, Place(row["care_unit"], row["bed"], row["label"]), row["as_of"])
+            relist(connection, [encounter], revision)
 
 
 def load_prediction(connection: Connection, prediction_id: str) -> RecordedPrediction:
-    query = select(replies, predictions.c.samples, predictions.c.classes, predictions.c.members).join(predictions)
+    query = select(replies, *predictions.c["samples", "classes", "members", "hours"]).join(predictions)
     # PostgreSQL fails on some text, such as NUL, where it should find nothing.
     row = _ULID.fullmatch(prediction_id) and connection.execute(query.where(predictions.c.id == prediction_id)).first()
     if not row:
         raise NotFound("There is no prediction with this ID. Use the `id` or the Location of the reply to a POST.")
-    members = None
-    if row.members is not None:
-        by_class = unpack_floats(row.members, row.samples).tolist()
-        members = Members(
-            probabilities=by_class[0],
-            thresholds=row.thresholds and unpack_floats(row.thresholds, row.samples)[0].tolist(),
-            classes=row.classes and dict(zip(row.classes, by_class, strict=True)),
-        )
-    return RecordedPrediction.model_validate(json.loads(zlib.decompress(row.content)) | {"members": members})
+    recorded = RecordedPrediction.model_validate(json.loads(zlib.decompress(row.content)))
+    if row.members is None:
+        return recorded
+    by_class, thresholds = unpack_floats(row.members, row.samples).tolist(), None
+    if isinstance(recorded.decision, AlertDecision):
+        grid = load_thresholds(connection, recorded.model.version)
+        thresholds = grid.at(recorded.decision.policy, row.hours, row.samples).tolist()
+    classes = row.classes and dict(zip(row.classes, by_class, strict=True))
+    members = Members(probabilities=by_class[0], thresholds=thresholds, classes=classes)
+    return recorded.model_copy(update={"members": members})
 
 
 def load_timeline(connection: Connection, prediction_id: str) -> Timeline | None:
@@ -119,6 +140,15 @@ def load_timeline(connection: Connection, prediction_id: str) -> Timeline | None
     query = select(inputs.c.content).join(predictions, predictions.c.input_digest == inputs.c.digest)
     content = connection.scalar(query.where(predictions.c.id == prediction_id))
     return None if content is None else unpack_input(content)
+
+
+def _unused(report: InputReport) -> dict[str, int]:
+    ignored = Counter(report.ignored)
+    return {
+        "events": report.received - ignored["after_as_of"] - ignored["before_window"],
+        "unknown_codes": ignored["unknown_code"],
+        "unusable_values": ignored["unknown_unit"] + ignored["implausible_value"] + ignored["missing_value"],
+    }
 
 
 def _answer(prediction: Prediction) -> dict[str, Any]:

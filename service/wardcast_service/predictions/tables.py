@@ -1,5 +1,21 @@
-from sqlalchemy import JSON, Boolean, Column, Double, ForeignKey, Index, Integer, LargeBinary, Table, Text
+from typing import Any
 
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    ColumnElement,
+    Double,
+    ForeignKey,
+    FromClause,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+)
+
+from wardcast_service.encounters.tables import encounters
 from wardcast_service.models.tables import bundles
 from wardcast_service.schema import UtcTime, metadata
 
@@ -14,6 +30,8 @@ predictions = Table(
     Column("task", Text, nullable=False),
     Column("status", Text, nullable=False),
     Column("reason", Text),
+    # A merge changes this, and leaves the two IDs as they were sent.
+    Column("encounter", Integer, ForeignKey(encounters.c.id), nullable=False),
     Column("patient_id", Text, nullable=False),
     Column("encounter_id", Text, nullable=False),
     Column("admitted_at", UtcTime, nullable=False),
@@ -47,20 +65,24 @@ predictions = Table(
     # For ccs: the class with most votes, and the top classes' codes, likeliest first.
     Column("decision_code", Text),
     Column("classes", JSON(none_as_null=True)),
+    # For drift: the events in the model's window, those of them that it could not use, and see `audits.profiles`.
+    Column("events", Integer, nullable=False),
+    Column("unknown_codes", Integer, nullable=False),
+    Column("unusable_values", Integer, nullable=False),
+    Column("profile", LargeBinary),
     # No foreign key, since an input may be purged while this row stays.
     Column("input_digest", LargeBinary, nullable=False),
     # Little-endian float32, one for each sample; for ccs, one such row for each of `classes`.
     Column("members", LargeBinary),
-    Index(None, "patient_id", "encounter_id", "as_of"),
+    Index(None, "encounter", "model_name", "as_of", "hours"),
 )
 
 replies = Table(
     "replies",
     metadata,
     Column("prediction_id", Text, ForeignKey(predictions.c.id, ondelete="CASCADE"), primary_key=True),
-    # The reply without its members, as JSON under zlib.
+    # The reply without its members, as JSON under zlib. Their thresholds follow from the bundle and the policy.
     Column("content", LargeBinary, nullable=False),
-    Column("thresholds", LargeBinary),
 )
 
 inputs = Table(
@@ -78,3 +100,13 @@ idempotency_keys = Table(
     Column("request_digest", LargeBinary, nullable=False),
     Column("prediction_id", Text, ForeignKey(predictions.c.id, ondelete="CASCADE"), nullable=False, index=True),
 )
+
+
+def is_standard(rows: FromClause) -> ColumnElement[bool]:
+    """Live, at the model's default policy and samples. Only these reach the worklist and audits."""
+    return (rows.c.purpose == "live") & rows.c.default_policy & rows.c.default_samples
+
+
+def latest_first(rows: FromClause) -> tuple[ColumnElement[Any], ...]:
+    """Of two as of the same time, the one sent later is a correction."""
+    return rows.c.as_of.desc(), rows.c.created_at.desc(), rows.c.id.desc()

@@ -1,0 +1,127 @@
+"""The encounters of a subgroup audit, as columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, get_args
+
+import numpy as np
+from jaxtyping import Float, Int
+from sqlalchemy import ColumnElement, Row
+
+from wardcast.errors import InvalidInput
+from wardcast.manifest import Manifest
+from wardcast.names import Task
+from wardcast.records import printable, suggestion
+from wardcast.scoring import TOP_CLASSES
+from wardcast.subgroups import Attribute, Groups, assign
+from wardcast_service.audits.suppression import Mask
+from wardcast_service.outcomes.tables import outcomes
+from wardcast_service.predictions.packing import unpack_floats
+from wardcast_service.predictions.tables import predictions
+
+ATTRIBUTES: tuple[str, ...] = get_args(Attribute)
+MOST_GROUPS = 100
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """NaN is an encounter with no score, no decision or no outcome."""
+
+    task: Task
+    patient: Int[np.ndarray, " encounters"]
+    # For mortality, 1 is a death. For ccs it is the true class's rank from 0, or TOP_CLASSES for any lower one.
+    truth: Float[np.ndarray, " encounters"]
+    mean: Float[np.ndarray, " encounters"]
+    positive_fraction: Float[np.ndarray, " encounters"]
+    std: Float[np.ndarray, " encounters"]
+    logit_std: Float[np.ndarray, " encounters"]
+    spread: Float[np.ndarray, " encounters"]
+    # Only for one version of a mortality model: otherwise member m is not one and the same throughout.
+    members: Float[np.ndarray, "encounters members"] | None = None
+
+    @cached_property
+    def scored(self) -> Mask:
+        return np.asarray(~np.isnan(self.mean))
+
+    @cached_property
+    def known(self) -> Mask:
+        return np.asarray(self.scored & ~np.isnan(self.truth))
+
+    @cached_property
+    def died(self) -> Mask:
+        return np.asarray(self.known & (self.truth == 1) & (self.task == "mortality"))
+
+    @cached_property
+    def decided(self) -> Mask:
+        return np.asarray(self.known & ~np.isnan(self.positive_fraction))
+
+    @cached_property
+    def alerted(self) -> Mask:
+        return np.asarray(self.known & (self.positive_fraction >= 0.5))
+
+
+def cohort_columns(task: Task, one_version: bool) -> list[ColumnElement[Any]]:
+    columns: list[ColumnElement[Any]] = [
+        *predictions.c["mean", "positive_fraction", "std", "logit_std", "spread", "model_version"],
+        *predictions.c["gender", "age", "ethnicity", "care_unit", "audit"],
+    ]
+    if task == "ccs":
+        return [*columns, predictions.c.classes, outcomes.c.ccs]
+    return [*columns, outcomes.c.died, *([predictions.c.members] if one_version else [])]
+
+
+def build_cohort(rows: Sequence[Row[Any]], task: Task, manifests: dict[str, Manifest], with_outcomes: bool) -> Cohort:
+    def column(name: str) -> np.ndarray:
+        return np.array(_values(rows, name), dtype=np.float64)
+
+    if not with_outcomes:
+        truth = np.full(len(rows), np.nan)
+    elif task == "ccs":
+        truth = np.array([_rank(row, manifests[row.model_version]) for row in rows], dtype=np.float64)
+    else:
+        truth = column("died")
+    members = None
+    if rows and "members" in rows[0]._fields and (size := max(len(row.members or b"") for row in rows)):
+        members = unpack_floats(b"".join(each or bytes(size) for each in _values(rows, "members")), size // 4)
+    numbers: dict[str, int] = {}
+    patient = np.array([numbers.setdefault(each, len(numbers)) for each in _values(rows, "patient_id")], dtype=np.intp)
+    summaries = {name: column(name) for name in ("mean", "positive_fraction", "std", "logit_std", "spread")}
+    return Cohort(task, patient, truth, members=members, **summaries)
+
+
+def audit_keys(rows: Sequence[Row[Any]]) -> list[str]:
+    return sorted({key for audit in _values(rows, "audit") if audit for key in audit} - set(ATTRIBUTES))
+
+
+def group_rows(rows: Sequence[Row[Any]], by: Sequence[str]) -> Groups:
+    """By what was known at the landmark score. Two attributes are crossed."""
+    parts = [assign(name, _attribute(rows, name)) for name in by]
+    pairs, index = np.unique(np.stack([part.index for part in parts], axis=1), axis=0, return_inverse=True)
+    if len(pairs) > MOST_GROUPS:
+        raise InvalidInput.at("by", f"It makes more than {MOST_GROUPS} groups. Choose a coarser attribute.")
+    names = (" × ".join(part.names[at] for part, at in zip(parts, pair, strict=True)) for pair in pairs)
+    return Groups(tuple(names), index.ravel())
+
+
+def _attribute(rows: Sequence[Row[Any]], name: str) -> list[Any]:
+    if name == "length_of_stay":
+        return [row.discharged_at and (row.discharged_at - row.admitted_at).total_seconds() / 86_400 for row in rows]
+    if name in ATTRIBUTES:
+        return _values(rows, name)
+    if rows and name not in (keys := audit_keys(rows)):
+        known = [*ATTRIBUTES, *map(printable, keys[:50])]
+        raise InvalidInput.at("by", f"No encounter has it.{suggestion(name, known)} Known: {', '.join(known)}.")
+    return [audit and audit.get(name) for audit in _values(rows, "audit")]
+
+
+def _rank(row: Row[Any], manifest: Manifest) -> int | None:
+    """As in the offline report, a class that the model does not have is no outcome to judge it by."""
+    if row.classes is None or row.ccs not in manifest.classes:
+        return None
+    return int(row.classes.index(row.ccs)) if row.ccs in row.classes else TOP_CLASSES
+
+
+def _values(rows: Sequence[Row[Any]], name: str) -> list[Any]:
+    place = rows[0]._fields.index(name) if rows else 0
+    return [row[place] for row in rows]

@@ -1,0 +1,132 @@
+"""Compares the groups of a cohort, and says no more than `suppression` allows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from wardcast.metrics import BOOTSTRAPS, Estimate
+from wardcast.scoring import TOP_CLASSES
+from wardcast.subgroups import Groups
+from wardcast_service.audits import measures
+from wardcast_service.audits.cohort import Cohort
+from wardcast_service.audits.flags import flag_groups, verdict
+from wardcast_service.audits.measures import MOST_OTHERS, SHARE_NOT_SCORED, Bootstrap, Drawn
+from wardcast_service.audits.replies import AuditedGroup, Comparison
+from wardcast_service.audits.significance import FALSE_FLAG_RATE
+from wardcast_service.audits.suppression import WITHHELD, Mask, count, screen_cells
+
+_OF_DECISIONS = ("recall", "precision", "alert_rate", "top_1_recall", f"top_{TOP_CLASSES}_recall")
+# Both are larger in a smaller group even under a perfect model, so a difference would mislead.
+_NOT_COMPARED = ("ece", "ace")
+
+
+@dataclass(frozen=True)
+class _Allowed:
+    awaiting: bool
+    not_scored: bool
+    decisions: bool
+
+    def metric(self, name: str) -> bool:
+        if name == SHARE_NOT_SCORED:
+            return self.awaiting and self.not_scored
+        return self.decisions or name not in _OF_DECISIONS
+
+
+def compare(cohort: Cohort, groups: Groups, rounds: int = BOOTSTRAPS) -> Comparison:
+    masks = [groups.index == at for at in range(len(groups.names))]
+    anyone = np.ones(len(cohort.patient), dtype=bool)
+    whole = screen_cells(cohort.patient, masks, (anyone, cohort.scored, cohort.died, cohort.known & ~cohort.died))
+    shown = [at for at, passed in enumerate(whole.shown) if passed]
+    everyone = anyone if whole.total else ~whole.hidden
+    # The suppressed groups together follow from the total, so they are screened as one more group.
+    parts = [*(masks[at] for at in shown), whole.hidden & everyone]
+    awaiting = cohort.scored & ~cohort.known
+    screens = [screen_cells(cohort.patient, parts, cells) for cells in ([awaiting], [~cohort.scored], _cells(cohort))]
+    in_total = _Allowed(*(screen.total for screen in screens))
+    # A few who await an outcome are left out of the means too, or their number could be solved for.
+    averaged = cohort.scored & ~(awaiting & screens[0].hidden)
+
+    bootstrap = Bootstrap(cohort, rounds)
+    drawn = [bootstrap(masks[at]) for at in shown]
+    flags, comparisons = flag_groups(cohort, parts[:-1], everyone)
+    described = [AuditedGroup(group=name, suppressed=True, verdict="too few to tell") for name in groups.names]
+    for place, at in enumerate(shown):
+        own, others = masks[at], everyone & ~masks[at]
+        allowed = _Allowed(*(screen.shown[place] for screen in screens))
+        found = {
+            "difference": _differences(drawn[place], bootstrap(others, MOST_OTHERS), allowed, in_total),
+            "flags": flags[place],
+            "verdict": verdict(cohort, own, others, bool(flags[place])),
+        }
+        described[at] = _describe(groups.names[at], cohort, own, averaged, drawn[place], allowed).model_copy(
+            update=found
+        )
+    name = "everyone" if whole.total else "the groups shown"
+    return Comparison(
+        groups=described,
+        overall=_describe(name, cohort, everyone, averaged, bootstrap(everyone), in_total) if everyone.any() else None,
+        complete=whole.total,
+        member_correlations=measures.member_correlations(cohort, {groups.names[at]: masks[at] for at in shown}),
+        comparisons=comparisons,
+        false_flag_rate=FALSE_FLAG_RATE,
+        bootstraps=rounds,
+    )
+
+
+def _cells(cohort: Cohort) -> list[Mask]:
+    """Those that the metrics of decisions give away."""
+    if cohort.task == "ccs":
+        rank = np.where(cohort.known, cohort.truth, np.nan)
+        return [rank == 0, (rank > 0) & (rank < TOP_CLASSES), rank == TOP_CLASSES]
+    decisions = (cohort.alerted, cohort.decided & ~cohort.alerted, cohort.known & ~cohort.decided)
+    return [decision & outcome for decision in decisions for outcome in (cohort.died, ~cohort.died)]
+
+
+def _describe(
+    name: str, cohort: Cohort, own: Mask, averaged: Mask, drawn: Mapping[str, Drawn], allowed: _Allowed
+) -> AuditedGroup:
+    averaged = averaged & own
+    return AuditedGroup(
+        group=name,
+        encounters=count(own & cohort.scored) if allowed.awaiting else None,
+        not_scored=count(own & ~cohort.scored) if allowed.not_scored else None,
+        with_outcome=count(own & cohort.known),
+        deaths=count(own & cohort.died) if cohort.task == "mortality" else None,
+        mean_risk=float(cohort.mean[averaged].mean()) if averaged.any() else None,
+        uncertainty=measures.uncertainty(cohort, averaged) if averaged.any() else None,
+        metrics={
+            metric: _shown(each, allowed.metric(metric), _why_undefined(metric, cohort, own))
+            for metric, each in drawn.items()
+        },
+        calibration=measures.calibration_points(cohort, own),
+    )
+
+
+def _differences(
+    own: Mapping[str, Drawn], others: Mapping[str, Drawn], allowed: _Allowed, in_total: _Allowed
+) -> dict[str, Estimate]:
+    undefined = "Undefined for this group or for everyone else."
+    return {
+        name: _shown(each.minus(others[name]), allowed.metric(name) and in_total.metric(name), undefined)
+        for name, each in own.items()
+        if name not in _NOT_COMPARED
+    }
+
+
+def _shown(drawn: Drawn, allowed: bool, undefined: str) -> Estimate:
+    if not allowed:
+        return Estimate(value=None, reason=WITHHELD)
+    return Estimate(value=None, reason=undefined) if np.isnan(drawn.value) else drawn.interval()
+
+
+def _why_undefined(metric: str, cohort: Cohort, own: Mask) -> str:
+    if not (own & cohort.known).any():
+        return "Undefined: no scored encounter here has an outcome."
+    if metric in _OF_DECISIONS and not (own & cohort.decided).any():
+        return "Undefined: no score here came with a decision, as is usual after the model's window."
+    if metric == "precision":
+        return "Undefined: there was no alert."
+    if metric == "observed_to_expected":
+        return "Undefined: every risk is zero."
+    return "Undefined: it needs both deaths and survivors." if metric != "recall" else "Undefined: there was no death."

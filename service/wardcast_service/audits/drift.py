@@ -1,0 +1,107 @@
+"""Live encounters against the bundle's reference patients, each at its own hour. It needs no outcome."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+from sqlalchemy import Row
+
+from wardcast.manifest import Manifest
+from wardcast_service.audits.profiles import ABSENT, OUTPUTS, UNRANKED, nearest_reference, profiled_inputs
+from wardcast_service.audits.replies import InputDrift, OutputDrift, Period
+from wardcast_service.audits.significance import FALSE_FLAG_RATE, holm, lower_share
+from wardcast_service.audits.suppression import count, is_few
+from wardcast_service.predictions.tables import predictions
+
+DRIFT_COLUMNS = tuple(
+    predictions.c["hours", "mean", "std", "spread", "events", "unknown_codes", "unusable_values", "profile"]
+)
+# With enough patients every input differs a little. Drift is at least a tenth of them moved.
+SMALLEST_DRIFT = 0.1
+_DECILES = np.arange(1, 10)
+
+
+class _Findings:
+    """Gathers a period's comparisons, since whether one counts depends on how many there are."""
+
+    def __init__(self) -> None:
+        self._tests: dict[tuple[int, str], tuple[float, float]] = {}
+
+    def shift(self, column: int, ranks: Int[np.ndarray, " n"], reference_size: float) -> float:
+        """A Kolmogorov-Smirnov distance at the deciles. A value that ties with a decile counts on neither side."""
+        below = ((ranks & 15)[:, None] < _DECILES).mean(axis=0) - _DECILES / 10
+        above = _DECILES / 10 - ((ranks >> 4)[:, None] < _DECILES).mean(axis=0)
+        size = max(0.0, float(below.max()), float(above.max()))
+        self._tests[column, "values"] = size, 2 * math.exp(-2 * size**2 / (1 / len(ranks) + 1 / reference_size))
+        return round(size if above.max() >= below.max() else -size, 3)
+
+    def share(self, column: int, had: int, among: int, expected: float, reference_size: int) -> None:
+        lower = lower_share(had, among, round(expected * reference_size), reference_size)
+        self._tests[column, "share"] = abs(had / among - expected), 2 * min(lower, 1 - lower)
+
+    def drifted(self) -> set[tuple[int, str]]:
+        adjusted = holm([p for _, p in self._tests.values()])
+        tests = zip(self._tests.items(), adjusted, strict=True)
+        return {key for (key, (size, _)), p in tests if p <= FALSE_FLAG_RATE and size >= SMALLEST_DRIFT}
+
+
+def measure_period(rows: Sequence[Row[Any]], manifest: Manifest) -> Period:
+    scored, unscored = ([row for row in rows if (row.profile is None) is without] for without in (False, True))
+    if _few(rows) or _few(scored):
+        return Period(suppressed=True)
+    # A feed whose codes have all changed gets no scores at all, so these two count the unscored as well.
+    events = max(1, sum(row.events for row in rows))
+    period = Period(
+        encounters=len(scored),
+        not_scored=None if _few(unscored) else len(unscored),
+        unknown_code_share=round(sum(row.unknown_codes for row in rows) / events, 3),
+        unusable_value_share=round(sum(row.unusable_values for row in rows) / events, 3),
+    )
+    return period.model_copy(update=_against_reference(scored, manifest)) if scored else period
+
+
+def _against_reference(rows: Sequence[Row[Any]], manifest: Manifest) -> dict[str, object]:
+    profiles = np.frombuffer(b"".join(row.profile for row in rows), dtype=np.uint8).reshape(len(rows), -1)
+    nearest = nearest_reference(manifest, np.array([row.hours for row in rows]))
+    patient = np.unique([row.patient_id for row in rows], return_inverse=True)[1]
+    sizes, findings = np.array([each.encounters for each in manifest.reference])[nearest], _Findings()
+
+    def few(some: np.ndarray) -> bool:
+        return is_few(len(np.unique(patient[some])))
+
+    shifts = [findings.shift(column, profiles[:, column], sizes.mean()) for column in range(OUTPUTS)]
+    inputs: dict[int, dict[str, Any]] = {}
+    for column, name in enumerate(profiled_inputs(manifest), OUTPUTS):
+        expected = np.array([each.input_share.get(name, np.nan) for each in manifest.reference])[nearest]
+        described, ranks = ~np.isnan(expected), profiles[:, column]
+        if not described.any() or few(described):
+            continue
+        had, ranked = described & (ranks != ABSENT), described & (ranks < UNRANKED)
+        share, size = float(expected[described].mean()), round(sizes[described].mean())
+        findings.share(column, count(had), count(described), share, size)
+        hidden = few(had) or few(described & ~had) or few(~described)
+        inputs[column] = {
+            "input": name,
+            "share": None if hidden else round(float(had.sum() / described.sum()), 3),
+            "reference_share": round(share, 3),
+            "shift": findings.shift(column, ranks[ranked], share * size) if ranked.any() and not few(ranked) else None,
+        }
+    drifted = findings.drifted()
+    *means, spread = np.mean([(row.mean, row.std, row.spread) for row in rows], axis=0).tolist()
+    return {
+        **{
+            name: OutputDrift(mean=means[column], shift=shifts[column], drifted=(column, "values") in drifted)
+            for column, name in enumerate(("risk", "std"))
+        },
+        "mean_spread": spread,
+        "inputs": [
+            InputDrift(**fields, share_drifted=(at, "share") in drifted, values_drifted=(at, "values") in drifted)
+            for at, fields in inputs.items()
+        ],
+    }
+
+
+def _few(rows: Sequence[Row[Any]]) -> bool:
+    return is_few(len({row.patient_id for row in rows}))

@@ -1,0 +1,130 @@
+"""An audit as JSON, CSV, a page or a terminal's tables. A group's name is a sender's text, and stays text in each."""
+
+import csv
+import io
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from wardcast.errors import WardcastError
+from wardcast.metrics import Estimate
+from wardcast.records import printable
+from wardcast_service.audits.layout import lay_out
+from wardcast_service.audits.replies import DriftAudit, SubgroupAudit
+from wardcast_service.audits.suppression import WITHHELD
+
+Format = Literal["table", "json", "csv", "html"]
+_ENDINGS: dict[str, Format] = {".txt": "table", ".json": "json", ".csv": "csv", ".html": "html"}
+_Row = dict[str, object]
+_SUBGROUP_COLUMNS = ("group", "measure", "value", "low", "high", "difference", "difference_low", "difference_high")
+_DRIFT_COLUMNS = ("week", "measure", "input", "value", "reference")
+
+
+def format_of(out: Path | None) -> Format:
+    if out is not None and out.suffix.lower() not in _ENDINGS:
+        raise WardcastError(f"End --out with one of {', '.join(_ENDINGS)}, or give --format.")
+    return "table" if out is None else _ENDINGS[out.suffix.lower()]
+
+
+def render(audit: SubgroupAudit | DriftAudit, format: Format, width: int = 120) -> str:
+    if format == "json":
+        return audit.model_dump_json()
+    if format == "csv":
+        return _csv(audit)
+    if format == "html":
+        templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
+        return templates.get_template("audit.html").render(vars(lay_out(audit)))
+    return _text(audit, width)
+
+
+def _text(audit: SubgroupAudit | DriftAudit, width: int) -> str:
+    layout, out = lay_out(audit), io.StringIO()
+    console = Console(file=out, width=width, markup=False, emoji=False, highlight=False, color_system=None)
+
+    def plain(text: str) -> str:
+        return printable(text, len(text))
+
+    for line in (layout.title, layout.scope, "", *layout.findings, ""):
+        console.print(plain(line))
+    for each in layout.tables:
+        table = Table(title=each.title, title_justify="left", box=box.SIMPLE_HEAD, min_width=len(each.title))
+        for column in each.columns:
+            table.add_column(column, overflow="fold")
+        for row in each.rows:
+            table.add_row(*map(plain, row))
+        console.print(table)
+    for note in layout.notes:
+        console.print(plain(note))
+    return "".join(f"{line.rstrip()}\n" for line in out.getvalue().splitlines())
+
+
+def _csv(audit: SubgroupAudit | DriftAudit) -> str:
+    """A row for each figure, ready for a pivot table."""
+    out, scope = io.StringIO(), {"model": audit.model, "version": " ".join(audit.versions), "hour": audit.hour}
+    columns, rows = (
+        (_DRIFT_COLUMNS, _drift_rows(audit))
+        if isinstance(audit, DriftAudit)
+        else (_SUBGROUP_COLUMNS, _subgroup_rows(audit))
+    )
+    writer = csv.DictWriter(out, (*scope, *columns, "flagged", "note"), quoting=csv.QUOTE_NONNUMERIC)
+    writer.writeheader()
+    for row in (*rows, *(_count({}, f"left_out.{why}", count) for why, count in audit.left_out.items())):
+        writer.writerow({name: _inert(cell) if isinstance(cell, str) else cell for name, cell in (scope | row).items()})
+    # Without the mark, Excel reads UTF-8 as the machine's code page.
+    return out.getvalue() if out.getvalue().isascii() else f"\ufeff{out.getvalue()}"
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet runs a cell that begins with one of these, in quotes or not, and in full width too."""
+    return f"'{text}" if unicodedata.normalize("NFKC", text).lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _count(row: _Row, measure: str, count: int | None) -> _Row:
+    return row | {"measure": measure, "value": count, "note": WITHHELD if count is None else None}
+
+
+def _subgroup_rows(audit: SubgroupAudit) -> Iterator[_Row]:
+    counts = ("encounters", "not_scored", "with_outcome", *(["deaths"] if audit.task == "mortality" else []))
+    for group in (*audit.groups, *([audit.overall] if audit.overall else [])):
+        row: _Row = {"group": group.group}
+        if group.verdict:
+            yield row | {"measure": "verdict", "flagged": int(bool(group.flags)), "note": group.verdict}
+        yield from (_count(row, name, getattr(group, name)) for name in counts)
+        for name, each in (group.metrics or {}).items():
+            less = (group.difference or {}).get(name, Estimate(value=None))
+            yield row | {
+                "measure": name,
+                **each.model_dump(exclude={"reason"}),
+                **dict(zip(_SUBGROUP_COLUMNS[-3:], (less.value, less.low, less.high), strict=True)),
+                "flagged": int(any(flag.metric == name for flag in group.flags)),
+                "note": each.reason,
+            }
+        if group.uncertainty:
+            means = {"mean_risk": group.mean_risk} | group.uncertainty.model_dump()
+            yield from (row | {"measure": name, "value": value} for name, value in means.items())
+    for pair in audit.member_correlations:
+        yield {"group": " and ".join(pair.groups), "measure": f"member_correlation.{pair.metric}", "value": pair.r}
+    for warning in audit.warnings:
+        yield {"measure": f"warning.{warning.code}", "note": warning.message}
+
+
+def _drift_rows(audit: DriftAudit) -> Iterator[_Row]:
+    for week in audit.weeks:
+        row: _Row = {"week": str(week.week)}
+        yield from (_count(row, name, getattr(week, name)) for name in ("encounters", "not_scored"))
+        for name in ("unknown_code_share", "unusable_value_share", "mean_spread"):
+            yield row | {"measure": name, "value": getattr(week, name)}
+        for name, output in (("risk", week.risk), ("std", week.std)):
+            if output:
+                yield row | {"measure": f"mean_{name}", "value": output.mean}
+                yield row | {"measure": f"{name}_shift", "value": output.shift, "flagged": int(output.drifted)}
+        for each in week.inputs:
+            own, share = row | {"input": each.input}, {"value": each.share, "reference": each.reference_share}
+            yield own | {"measure": "input_share", **share, "flagged": int(each.share_drifted)}
+            yield own | {"measure": "input_shift", "value": each.shift, "flagged": int(each.values_drifted)}

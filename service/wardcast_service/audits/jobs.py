@@ -1,0 +1,126 @@
+"""The two audits, from the database to their replies. The command runs them itself; the service hands them on."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection, Row
+
+from wardcast.catalogue import Catalogue
+from wardcast.errors import InvalidInput
+from wardcast.manifest import Manifest
+from wardcast.reply import Caution
+from wardcast_service.audits.cohort import ATTRIBUTES, Cohort, audit_keys, build_cohort, cohort_columns, group_rows
+from wardcast_service.audits.comparison import compare
+from wardcast_service.audits.drift import DRIFT_COLUMNS, measure_period
+from wardcast_service.audits.landmark import Landmarks, read_landmarks
+from wardcast_service.audits.profiles import nearest_reference
+from wardcast_service.audits.replies import DriftAudit, DriftReference, Scope, SubgroupAudit, Week
+from wardcast_service.audits.selection import AuditQuery, Selection, SubgroupQuery, resolve
+from wardcast_service.database import Database
+from wardcast_service.models.store import manifests_of
+from wardcast_service.settings import ServiceSettings
+
+Audit = SubgroupAudit | DriftAudit
+
+
+@dataclass(frozen=True)
+class Job:
+    """A `SubgroupQuery` asks for subgroups, and any other for drift."""
+
+    query: AuditQuery
+    selection: Selection
+    manifests: dict[str, Manifest]
+
+    @classmethod
+    def plan(
+        cls, connection: Connection, query: AuditQuery, settings: ServiceSettings, catalogue: Catalogue | None = None
+    ) -> "Job":
+        selection = resolve(connection, query, settings, catalogue)
+        return cls(query, selection, manifests_of(connection, catalogue, selection.versions))
+
+    def run(self, database: Database) -> Audit:
+        if len({manifest.task for manifest in self.manifests.values()}) > 1:
+            raise InvalidInput.at("version", "This name has stood for models of different tasks. Give one version.")
+        return self._subgroups(database, self.query) if isinstance(self.query, SubgroupQuery) else self._drift(database)
+
+    @property
+    def _manifest(self) -> Manifest:
+        return self.manifests[self.selection.versions[0]]
+
+    def _subgroups(self, database: Database, query: SubgroupQuery) -> SubgroupAudit:
+        task = self._manifest.task
+        with database.reading() as connection:
+            found = read_landmarks(connection, self.selection, cohort_columns(task, len(self.manifests) == 1))
+        groups, cohort = (
+            group_rows(found.rows, query.by),
+            build_cohort(found.rows, task, self.manifests, query.outcomes),
+        )
+        comparison = compare(cohort, groups)
+        return SubgroupAudit(
+            **dict(self._scope(found)),
+            **dict(comparison),
+            by=list(query.by),
+            attributes=[*ATTRIBUTES, *audit_keys(found.rows)],
+            warnings=_warnings(found.rows, cohort, query, comparison.complete, len(self.manifests) > 1),
+        )
+
+    def _drift(self, database: Database) -> DriftAudit:
+        manifest = self._manifest
+        if len(self.manifests) > 1:
+            raise InvalidInput.at("version", "Each version has its own reference, so drift is of one. Name it.")
+        if not manifest.reference:
+            raise InvalidInput.at("model", "Its bundle has no reference to compare with. Train it again.")
+        with database.reading() as connection:
+            found = read_landmarks(connection, self.selection, DRIFT_COLUMNS)
+        weeks = defaultdict(list)
+        for row in found.rows:
+            day = row.admitted_at.astimezone(self.selection.zone).date()
+            weeks[day - timedelta(days=day.weekday())].append(row)
+        reference = manifest.reference[nearest_reference(manifest, np.array([self.selection.hour]))[0]]
+        return DriftAudit(
+            **dict(self._scope(found)),
+            reference=DriftReference(**reference.model_dump(include=set(DriftReference.model_fields))),
+            weeks=[Week(week=monday, **dict(measure_period(weeks[monday], manifest))) for monday in sorted(weeks)],
+        )
+
+    def _scope(self, found: Landmarks) -> Scope:
+        return Scope(
+            model=self.selection.model,
+            task=self._manifest.task,
+            research_only=any(manifest.research_only for manifest in self.manifests.values()),
+            versions=list(self.selection.versions),
+            known_versions=list(self.selection.known_versions),
+            hour=self.selection.hour,
+            admitted_from=self.query.admitted_from,
+            admitted_to=self.query.admitted_to,
+            left_out=found.left_out,
+        )
+
+
+def _warnings(
+    rows: Sequence[Row[Any]], cohort: Cohort, query: SubgroupQuery, complete: bool, mixed: bool
+) -> list[Caution]:
+    """None has a count in it."""
+    awaiting = cohort.scored & ~cohort.known & query.outcomes
+    found = {
+        "suppressed_left_out": not complete
+        and 'The total and "everyone else" leave out the suppressed groups, which could otherwise be subtracted.',
+        "no_discharge_time": any(row.discharged_at is None for row in compress(rows, cohort.known))
+        and "Some outcomes have no discharged_at, so those encounters are taken to have been open at the hour. If any "
+        "had ended by then, the model looks better than it is.",
+        "outcomes_missing": cohort.known.any()
+        and awaiting.sum() > 0.1 * cohort.scored.sum()
+        and "Over a tenth of the scored encounters have no outcome. The metrics are of the rest, who may differ.",
+        "unknown_class": cohort.task == "ccs"
+        and any(row.ccs is not None for row in compress(rows, awaiting))
+        and "Some outcomes name a class that the model does not have, and count as no outcome. Check the code set.",
+        "known_afterwards": "length_of_stay" in query.by
+        and "Length of stay is known only afterwards and depends on the outcome, so even a perfect model is flagged.",
+        "versions_mixed": mixed and "Versions are mixed, so there are no correlations of members.",
+    }
+    return [Caution(code=code, message=message) for code, message in found.items() if isinstance(message, str)]

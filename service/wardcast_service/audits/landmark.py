@@ -1,0 +1,85 @@
+"""One score for each encounter: its last at or before the hour, if the encounter was still open at that hour.
+
+Taking each stay's last score instead would flatter any model, since the hours before a death are easy to tell.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal, get_args
+
+from sqlalchemy import ColumnElement, Connection, Row, case, select
+
+from wardcast_service.audits.selection import Selection
+from wardcast_service.audits.suppression import is_few
+from wardcast_service.encounters.tables import encounters, tracks
+from wardcast_service.outcomes.reports import earliest_discharge
+from wardcast_service.outcomes.tables import outcomes
+from wardcast_service.predictions.tables import is_standard, latest_first, predictions
+
+# An encounter gets the first that applies.
+Reason = Literal["void", "no_standard_score", "other_version", "no_score_by_hour", "ended_by_hour"]
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    # Sorted by ID, so that no interval depends on the order in which the scores arrived.
+    rows: list[Row[Any]]
+    # None is a count of 1 to 10 patients.
+    left_out: dict[Reason, int | None]
+
+
+def read_landmarks(
+    connection: Connection, selection: Selection, columns: Sequence[ColumnElement[Any]], newest: int | None = None
+) -> Landmarks:
+    """One statement, so that it sees one moment of the database. `newest` bounds it to the latest admissions."""
+    each = predictions.alias("candidate")
+    candidates = select(each.c.id).where(
+        each.c.encounter == tracks.c.encounter,
+        each.c.model_name == tracks.c.model_name,
+        each.c.hours <= selection.hour,
+        # A readmission starts the clock again. It has already turned out badly, so only the first stay counts.
+        each.c.admitted_at <= tracks.c.first_as_of,
+        is_standard(each),
+    )
+    last = candidates.where(each.c.model_version.in_(selection.versions)).order_by(*latest_first(each)).limit(1)
+    reason = case(
+        (encounters.c.voided, "void"),
+        (tracks.c.first_as_of.is_(None), "no_standard_score"),
+        (predictions.c.id.is_not(None), None),
+        (candidates.exists(), "other_version"),
+        else_="no_score_by_hour",
+    )
+    query = (
+        select(*encounters.c["patient_id", "encounter_id", "closed_at"], reason.label("left_out"))
+        .add_columns(*outcomes.c["discharged_at", "date_only", "end_reported_at"], tracks.c.first_admitted_at)
+        .add_columns(predictions.c.admitted_at, *columns)
+        .select_from(tracks.join(encounters).outerjoin(outcomes))
+        .outerjoin(predictions, predictions.c.id == last.scalar_subquery())
+        .where(*selection.conditions())
+    )
+    if newest is not None:
+        query = query.order_by(tracks.c.first_admitted_at.desc()).limit(newest)
+    rows, patients = [], defaultdict(list)
+    for row in connection.execute(query):
+        admitted_at = row.admitted_at or row.first_admitted_at
+        if (selection.start and admitted_at < selection.start) or (selection.end and admitted_at >= selection.end):
+            continue
+        if why := row.left_out or (_had_ended(row, selection) and "ended_by_hour"):
+            patients[why].append(row.patient_id)
+        else:
+            rows.append(row)
+    rows.sort(key=lambda row: row[:2])
+    counts = {why: None if is_few(len(set(patients[why]))) else len(patients[why]) for why in get_args(Reason)}
+    return Landmarks(rows, counts)
+
+
+def _had_ended(row: Row[Any], selection: Selection) -> bool:
+    landmark = row.admitted_at + timedelta(hours=selection.hour)
+    if row.closed_at is not None and row.admitted_at <= row.closed_at <= landmark:
+        return True
+    if row.discharged_at is not None:
+        return bool(earliest_discharge(row.discharged_at, row.date_only) <= landmark)
+    # With no time of discharge, it was at the latest when the service heard of it.
+    return row.end_reported_at is not None and bool(row.end_reported_at + selection.clock_skew <= landmark)

@@ -1,0 +1,112 @@
+"""What an audit says. A count that is null is of 1 to 10 patients, or would give such a count away."""
+
+from datetime import date
+from typing import Literal
+
+from pydantic import Field
+
+from wardcast.metrics import Estimate
+from wardcast.names import Task
+from wardcast.records import Record
+from wardcast.reply import Caution
+from wardcast.subgroups import Group, MemberCorrelation
+from wardcast_service.audits.landmark import Reason
+
+Verdict = Literal["flagged", "no difference found", "too few to tell", "too few others to compare"]
+
+
+class Scope(Record):
+    model: str
+    task: Task
+    research_only: bool
+    versions: list[str] = Field(description="Those that this audit is of.")
+    known_versions: list[str] = Field(description="Those that `version` can name.")
+    hour: float
+    admitted_from: date | None
+    admitted_to: date | None
+    left_out: dict[Reason, int | None] = Field(description="Encounters, by reason. Null is 1 to 10 patients.")
+
+
+class Flag(Record):
+    metric: str
+    direction: Literal["lower", "higher"]
+    message: str
+
+
+class CalibrationPoint(Record):
+    encounters: int
+    predicted: float
+    observed: Estimate
+
+
+class AuditedGroup(Group):
+    """`encounters` counts those with a score, and `not_scored` the others. A suppressed group has no figure."""
+
+    not_scored: int | None = None
+    difference: dict[str, Estimate] | None = Field(default=None, description="This group's less everyone else's.")
+    calibration: list[CalibrationPoint] | None = None
+    flags: list[Flag] = Field(default_factory=list)
+    verdict: Verdict | None = None
+
+
+class Comparison(Record):
+    groups: list[AuditedGroup]
+    overall: AuditedGroup | None = Field(description="Null if no group can be shown.")
+    complete: bool = Field(description='False if `overall` and "everyone else" leave out the suppressed groups.')
+    member_correlations: list[MemberCorrelation]
+    comparisons: int = Field(description="How many tests the flags allow for.")
+    false_flag_rate: float = Field(description="The chance of any flag in this reply, were no group served worse.")
+    bootstraps: int
+
+
+class SubgroupAudit(Comparison, Scope):
+    by: list[str]
+    attributes: list[str] = Field(description="Those that `by` can name.")
+    warnings: list[Caution]
+
+
+class OutputDrift(Record):
+    mean: float
+    shift: float | None = Field(description="From -1 to 1: the largest share that has crossed a reference decile.")
+    drifted: bool
+
+
+class InputDrift(Record):
+    input: str
+    share: float | None = Field(description="Of scored encounters, those that had it.")
+    reference_share: float
+    shift: float | None = Field(
+        description="Of the encounters' mean values. Above 0, they are higher than in training."
+    )
+    share_drifted: bool
+    values_drifted: bool
+
+
+class Period(Record):
+    suppressed: bool = False
+    encounters: int | None = None
+    not_scored: int | None = None
+    unknown_code_share: float | None = Field(default=None, description="Of the events in the model's window.")
+    unusable_value_share: float | None = None
+    risk: OutputDrift | None = None
+    std: OutputDrift | None = None
+    mean_spread: float | None = None
+    inputs: list[InputDrift] = Field(default_factory=list)
+
+
+class Week(Period):
+    week: date = Field(description="The Monday of the week of admission.")
+
+
+class DriftReference(Record):
+    """The model's tuning patients, at the hour nearest to the landmark."""
+
+    hour: float
+    encounters: int
+    risk_deciles: tuple[float, ...]
+    std_deciles: tuple[float, ...]
+
+
+class DriftAudit(Scope):
+    reference: DriftReference
+    weeks: list[Week]

@@ -1,0 +1,99 @@
+"""What an audit is asked about, and that question resolved against the database."""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+from sqlalchemy import ColumnElement, Connection, func, select
+
+from wardcast.catalogue import Catalogue
+from wardcast.errors import InvalidInput
+from wardcast.records import Record
+from wardcast_service.encounters.tables import tracks
+from wardcast_service.models.choice import choose_model
+from wardcast_service.schema import QueryText
+from wardcast_service.settings import ServiceSettings
+
+ALL_VERSIONS = "all"
+
+
+def _attributes(sent: object) -> object:
+    listed = [sent] if isinstance(sent, str) else sent
+    if not isinstance(listed, list | tuple):
+        return sent
+    return tuple(dict.fromkeys(name.strip() for each in listed for name in each.split(",") if name.strip()))
+
+
+Day = Annotated[date, Field(ge=date(1800, 1, 1), le=date(9000, 1, 1))]
+
+
+class AuditQuery(Record):
+    model: QueryText | None = Field(default=None, description="By default, the default mortality model.")
+    version: QueryText | None = Field(
+        default=None, description="By default, the one that scored last. `all` mixes them."
+    )
+    hour: float = Field(default=48, gt=0, le=24 * 365, description="The landmark, in hours since admission.")
+    admitted_from: Day | None = None
+    admitted_to: Day | None = Field(default=None, description="That day included.")
+
+
+class SubgroupQuery(AuditQuery):
+    by: Annotated[tuple[QueryText, ...], BeforeValidator(_attributes)] = Field(
+        default=("gender",),
+        min_length=1,
+        max_length=2,
+        description="gender, age, ethnicity, care_unit, length_of_stay or a key of `audit`. Two are crossed.",
+    )
+    outcomes: bool = Field(default=True, description="False ignores them, so that few deaths hide no uncertainty.")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """With `state`, it determines the cohort, and so can be a cache's key."""
+
+    model: str
+    versions: tuple[str, ...]
+    known_versions: tuple[str, ...]
+    hour: float
+    start: datetime | None
+    end: datetime | None
+    zone: tzinfo
+    clock_skew: timedelta
+
+    def conditions(self) -> list[ColumnElement[bool]]:
+        """On `tracks`. It may keep too many: which admission time counts is known only from the landmark score."""
+        return [
+            tracks.c.model_name == self.model,
+            *([] if self.start is None else [tracks.c.last_admitted_at >= self.start]),
+            *([] if self.end is None else [tracks.c.first_admitted_at < self.end]),
+        ]
+
+    def state(self, connection: Connection) -> tuple[int | None, ...]:
+        """Changes with every score, outcome or action that could change the audit, and with no other model's scores."""
+        counted = [func.count()] if self.start or self.end else []
+        return tuple(connection.execute(select(func.max(tracks.c.revision), *counted).where(*self.conditions())).one())
+
+
+def resolve(
+    connection: Connection, query: AuditQuery, settings: ServiceSettings, catalogue: Catalogue | None = None
+) -> Selection:
+    model, zone = choose_model(connection, query.model, catalogue), settings.timezone or UTC
+    served = catalogue and catalogue.models.get(model.name)
+    known = tuple(dict.fromkeys((*model.versions, *([served.bundle.version] if served else []))))
+    if query.version not in (None, ALL_VERSIONS, *known):
+        raise InvalidInput.at("version", f"This model has no such version. Give {', '.join(known)} or {ALL_VERSIONS}.")
+    first, last = query.admitted_from, query.admitted_to
+    if first and last and first > last:
+        raise InvalidInput.at("admitted_to", "It is before admitted_from. Swap them.")
+    mixed = query.version == ALL_VERSIONS and model.versions
+    return Selection(
+        model=model.name,
+        versions=tuple(sorted(mixed or [query.version if query.version in known else known[0]])),
+        known_versions=tuple(sorted(known)),
+        hour=query.hour,
+        start=datetime.combine(first, time(), zone) if first else None,
+        end=datetime.combine(last + timedelta(days=1), time(), zone) if last else None,
+        zone=zone,
+        clock_skew=timedelta(seconds=settings.clock_skew_seconds),
+    )

@@ -1,0 +1,87 @@
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+from fastapi import APIRouter
+
+from wardcast.documents import read_json
+from wardcast.errors import InvalidInput
+from wardcast.records import validate
+from wardcast.times import TimeReader, to_datetime
+from wardcast_service.bodies import JsonBody
+from wardcast_service.dependencies import ServiceDep
+from wardcast_service.encounters.actions import Close, Editor, Merge, Move
+from wardcast_service.encounters.history import Encounter, by_ids, by_key, describe_encounter
+from wardcast_service.encounters.store import next_revision
+from wardcast_service.openapi import BODY_ERRORS, json_body, problem_responses
+from wardcast_service.outcomes.reports import EncounterIds
+from wardcast_service.state import Service
+
+router = APIRouter(prefix="/v1/encounters", tags=["encounters"], responses=problem_responses(404, 422, 503))
+_WITH_BODY = problem_responses(*BODY_ERRORS)
+
+
+@router.post("/find", responses=_WITH_BODY, openapi_extra=json_body(EncounterIds))
+def find_encounter(body: JsonBody, service: ServiceDep) -> Encounter:
+    """An encounter by its IDs. It is a POST because they may not stand in a URL."""
+    ids = validate(EncounterIds, read_json(body, service.settings))
+    with service.database.reading() as connection:
+        return describe_encounter(connection, service.catalogue, by_ids(connection, ids))
+
+
+@router.get("/{key}")
+def get_encounter(key: str, service: ServiceDep) -> Encounter:
+    """Its scores over time under every model, its outcome, and every change to it."""
+    with service.database.reading() as connection:
+        return describe_encounter(connection, service.catalogue, by_key(connection, key))
+
+
+@router.post("/{key}/move", responses=_WITH_BODY, openapi_extra=json_body(Move))
+def move_encounter(key: str, body: JsonBody, service: ServiceDep) -> Encounter:
+    """To another unit or bed. A score as of an earlier time does not move it back."""
+    move = validate(Move, read_json(body, service.settings))
+    return _edit(service, key, lambda editor: editor.move(move))
+
+
+@router.post("/{key}/close", responses=_WITH_BODY, openapi_extra=json_body(Close, required=False))
+def close_encounter(key: str, body: JsonBody, service: ServiceDep) -> Encounter:
+    """Take it off the worklist before its outcome is known."""
+    settings, now = service.settings, datetime.now(UTC)
+    sent = validate(Close, read_json(body, settings) if body else {}).at
+    at = now if sent is None else to_datetime(TimeReader(settings.timezone).read(sent, "at"))
+    if at > now + timedelta(seconds=settings.clock_skew_seconds):
+        raise InvalidInput.at("at", "It is in the future. Close the encounter once the patient has left.")
+    return _edit(service, key, lambda editor: editor.close(at))
+
+
+@router.post("/{key}/reopen", responses=problem_responses(409))
+def reopen_encounter(key: str, service: ServiceDep) -> Encounter:
+    """Undo a close."""
+    return _edit(service, key, Editor.reopen)
+
+
+@router.post("/{key}/void")
+def void_encounter(key: str, service: ServiceDep) -> Encounter:
+    """It was made in error: take it out of the worklist and of audits. Its predictions stay on record."""
+    return _edit(service, key, lambda editor: editor.set_void(True))
+
+
+@router.post("/{key}/restore")
+def restore_encounter(key: str, service: ServiceDep) -> Encounter:
+    """Undo a void."""
+    return _edit(service, key, lambda editor: editor.set_void(False))
+
+
+@router.post("/{key}/merge", responses=_WITH_BODY | problem_responses(409), openapi_extra=json_body(Merge))
+def merge_encounter(key: str, body: JsonBody, service: ServiceDep) -> Encounter:
+    """It is the same stay as `into`, under other IDs. This cannot be undone."""
+    into = validate(Merge, read_json(body, service.settings)).into
+    return _edit(service, into, lambda editor: editor.absorb(by_key(editor.connection, key)))
+
+
+def _edit(service: Service, key: str, action: Callable[[Editor], None]) -> Encounter:
+    with service.database.writing() as connection:
+        revision = next_revision(connection)
+        editor = Editor(connection, by_key(connection, key), revision, datetime.now(UTC))
+        action(editor)
+    with service.database.reading() as connection:
+        return describe_encounter(connection, service.catalogue, editor.encounter)

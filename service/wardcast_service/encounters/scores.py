@@ -1,0 +1,77 @@
+"""A prediction in brief, as the worklist and an encounter's history show it."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+from sqlalchemy import Row
+
+from wardcast.manifest import Manifest
+from wardcast.records import Record
+from wardcast.reply import ModelIdentity
+from wardcast_service.predictions.tables import predictions
+
+SCORE_COLUMNS = (
+    predictions.c.id.label("prediction_id"),
+    *predictions.c["model_name", "model_version", "status", "reason", "admitted_at", "as_of", "hours"],
+    *predictions.c["latest_event_at", "mean", "p05", "p95", "std", "spread", "classes"],
+    *predictions.c["positive", "positive_fraction", "agreement", "decision_code"],
+)
+
+
+class RiskBand(Record):
+    mean: float
+    p05: float
+    p95: float
+    std: float
+    spread: float
+
+
+class Alert(Record):
+    positive: bool
+    positive_fraction: float
+    agreement: float = Field(description="The share of members on the larger side. This is not the risk.")
+
+
+class Diagnosis(Record):
+    code: str
+    label: str
+
+
+class Vote(Diagnosis):
+    agreement: float
+
+
+class Score(Record):
+    prediction_id: str = Field(description="For GET /v1/predictions/{id}, which has the rest.")
+    model: ModelIdentity
+    status: Literal["scored", "not_scored"]
+    reason: str | None
+    admitted_at: datetime
+    as_of: datetime
+    hours: float
+    latest_event_at: datetime | None = Field(description="The time of the newest event that was used.")
+    risk: RiskBand | None
+    typical_risk: float | None = Field(description="The share of the model's training patients who died.")
+    top_class: Diagnosis | None = Field(description="For ccs: the class that `risk` is of.")
+    decision: Alert | Vote | None
+
+
+def score_fields(row: Row[Any], manifest: Manifest) -> dict[str, Any]:
+    """The fields of a `Score`, from a row with `SCORE_COLUMNS`."""
+    columns = row._mapping
+    decision: Alert | Vote | None = None
+    if row.positive is not None:
+        decision = Alert(positive=row.positive, positive_fraction=row.positive_fraction, agreement=row.agreement)
+    elif row.decision_code is not None:
+        decision = Vote(code=row.decision_code, label=manifest.classes[row.decision_code], agreement=row.agreement)
+    as_stored = ("prediction_id", "status", "reason", "admitted_at", "as_of", "hours", "latest_event_at")
+    return {name: columns[name] for name in as_stored} | {
+        "model": ModelIdentity(
+            name=row.model_name, version=row.model_version, method=manifest.method, research_only=manifest.research_only
+        ),
+        "risk": None if row.mean is None else RiskBand(**{name: columns[name] for name in RiskBand.model_fields}),
+        "typical_risk": manifest.data.prevalence,
+        "top_class": row.classes and Diagnosis(code=row.classes[0], label=manifest.classes[row.classes[0]]),
+        "decision": decision,
+    }

@@ -1,0 +1,33 @@
+"""Which model a worklist or an audit is about. It may be one that is no longer served."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, select
+
+from wardcast.catalogue import Catalogue
+from wardcast.errors import InvalidInput
+from wardcast.records import suggestion
+from wardcast_service.models.tables import bundles, model_versions
+
+
+@dataclass(frozen=True)
+class ChosenModel:
+    name: str
+    # Those that have made a standard prediction, the most recently used first.
+    versions: tuple[str, ...]
+
+
+def choose_model(connection: Connection, name: str | None, catalogue: Catalogue | None = None) -> ChosenModel:
+    query = select(model_versions.c.model_name, model_versions.c.version, bundles.c.task).join(bundles)
+    used = connection.execute(query.order_by(model_versions.c.revision.desc())).all()
+    served = catalogue.models if catalogue else {}
+    tasks = {row.model_name: row.task for row in used} | {each: model.manifest.task for each, model in served.items()}
+    if not tasks:
+        raise InvalidInput.at("", "The database holds no live prediction yet. Check --database (WARDCAST_DATABASE).")
+    if name is None:
+        name = min(
+            served or tasks, key=lambda each: (tasks[each] != "mortality", each != f"{tasks[each]}-bayesian", each)
+        )
+    if name not in tasks:
+        raise InvalidInput.at("model", f"No such model.{suggestion(name, tasks)} Models: {', '.join(sorted(tasks))}.")
+    return ChosenModel(name, tuple(row.version for row in used if row.model_name == name))

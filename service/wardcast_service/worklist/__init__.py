@@ -1,0 +1,1 @@
+"""The open encounters, each with its latest score, for a ward to poll."""

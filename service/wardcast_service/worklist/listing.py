@@ -1,0 +1,84 @@
+"""Keeps the worklist's rows true to the predictions, the outcomes and the encounters."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import BindParameter, Connection, bindparam, delete, insert, select, update
+
+from wardcast_service.encounters.store import chunks
+from wardcast_service.encounters.tables import encounters, tracks
+from wardcast_service.outcomes.tables import outcomes
+from wardcast_service.predictions.tables import is_standard, latest_first, predictions
+from wardcast_service.worklist.tables import CURRENT, worklist
+
+# A cursor lasts for this many changes.
+KEPT_REVISIONS = 10_000
+
+
+class _Listing(NamedTuple):
+    encounter: int
+    model_name: str
+    prediction_id: str
+    unit: str
+    risk_order: float
+    bed_order: str
+
+
+_SOME: BindParameter[list[int]] = bindparam("some", expanding=True)
+_each = predictions.alias("each_one")
+_LATEST = (
+    select(_each.c.id)
+    .where(_each.c.encounter == tracks.c.encounter, _each.c.model_name == tracks.c.model_name, is_standard(_each))
+    .order_by(*latest_first(_each))
+    .limit(1)
+    .scalar_subquery()
+)
+_OPEN = (
+    select(tracks.c.encounter, tracks.c.model_name, predictions.c.id, predictions.c.mean)
+    .add_columns(encounters.c.care_unit, encounters.c.bed)
+    .select_from(encounters.join(tracks).outerjoin(outcomes).join(predictions, predictions.c.id == _LATEST))
+    .where(encounters.c.id.in_(_SOME), ~encounters.c.voided, outcomes.c.end_reported_at.is_(None))
+    # A patient who is admitted to the unit again comes back.
+    .where(encounters.c.closed_at.is_(None) | (predictions.c.admitted_at > encounters.c.closed_at))
+)
+# SQLite would rather walk an index that begins with `until`, through every open encounter.
+_LISTED = select(*worklist.c[_Listing._fields]).where(worklist.c.encounter.in_(_SOME), worklist.c.until + 0 == CURRENT)
+_RETIRE = update(worklist).where(
+    worklist.c.encounter == bindparam("of"),
+    worklist.c.model_name == bindparam("under"),
+    worklist.c.until + 0 == CURRENT,
+)
+_FORGET = delete(worklist).where(worklist.c.model_name == bindparam("under"), worklist.c.until < bindparam("before"))
+
+
+def relist(connection: Connection, changed: Sequence[int], revision: int) -> None:
+    """Once in a revision. It reads the latest score by `as_of`, so the order of arrival cannot matter."""
+    for some in chunks(changed):
+        wanted = {
+            _Listing(
+                row.encounter, row.model_name, row.id, unit_key(row.care_unit), _by_risk(row.mean), _by_bed(row.bed)
+            )
+            for row in connection.execute(_OPEN, {"some": some})
+        }
+        listed = {_Listing(*row) for row in connection.execute(_LISTED, {"some": some})}
+        if old := [{"of": each.encounter, "under": each.model_name, "until": revision} for each in listed - wanted]:
+            connection.execute(_RETIRE, old)
+        if new := [each._asdict() | {"since": revision, "until": CURRENT} for each in wanted - listed]:
+            connection.execute(insert(worklist), new)
+        for model in {row["model_name"] for row in new}:
+            connection.execute(_FORGET, {"under": model, "before": revision - KEPT_REVISIONS})
+
+
+def unit_key(care_unit: str | None) -> str:
+    return (care_unit or "").strip().casefold()
+
+
+def _by_risk(risk: float | None) -> float:
+    """Highest first, and then those with no score."""
+    return 1.0 if risk is None else -risk
+
+
+def _by_bed(bed: str | None) -> str:
+    """Bed 2 comes before bed 10, and those with no bed last."""
+    return "1" if bed is None else "0" + re.sub(r"[0-9]+", lambda number: number[0].zfill(8), bed.casefold())
