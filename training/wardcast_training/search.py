@@ -14,7 +14,6 @@ import optuna
 import torch
 from optuna.trial import TrialState
 
-
 from wardcast import __version__
 from wardcast.errors import WardcastError
 from wardcast.names import Method

@@ -1,0 +1,189 @@
+"""Does the uncertainty behave as it should where the truth is known? See docs/synthetic.md.
+
+OMP_NUM_THREADS=1 python benchmarks/synthetic.py growth|sampling [--full]
+"""
+
+import argparse
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import scipy.stats
+import torch
+from scipy.special import rel_entr
+
+from wardcast.encoding import Encoder
+from wardcast.names import Method
+from wardcast.scoring import Model
+from wardcast.terminology import icu_terminology
+from wardcast.uncertainty import logit, mutual_information
+from wardcast_training.dataset import Dataset, Stay
+from wardcast_training.evaluation.tokens import describe_table, token_entropies
+from wardcast_training.examples import Examples, cut_stays
+from wardcast_training.fitting import Job, fit
+from wardcast_training.lexicon import learn_vocabulary
+from wardcast_training.networks.network import Batch, logits
+from wardcast_training.networks.parameters import sample
+from wardcast_training.offline import labelled, score_stays
+from wardcast_training.planted import FILLER_WORDS, PLANTED_WORD, PREDICTION_HOUR
+from wardcast_training.recipe import Recipe, load_recipe
+from wardcast_training.synth import TRUE_RISK, synthesise
+from wardcast_training.training import Plan, population_of, train
+
+METHODS: tuple[Method, ...] = ("bayesian-embeddings", "ensemble")
+TEST_SEED = 1000
+CONTROL_WORD = FILLER_WORDS[9]
+# What is taken off the default recipe without --full. Bayesian embeddings keep all of it for `growth`.
+SHRUNK_ENSEMBLE = {"cuts": 2, "teacher_trees": 100, "min_steps": 60, "epochs": 4}
+SHRUNK_SAMPLING = {"cuts": 2, "teacher_trees": 50, "min_steps": 40, "epochs": 3, "averaging": 0.95}
+MEMBERS, DRAWS = 5, 50
+FIRST_LABELS = MORE_LABELS = 300
+
+
+def recipe_for(method: Method, changes: dict[str, float]) -> Recipe:
+    return load_recipe("default", "mortality", method).model_copy(update=changes)
+
+
+def still_open(data: Dataset) -> tuple[list[Stay], np.ndarray]:
+    """The training split's stays that are open at the prediction hour, with their true risks."""
+    stays = [each for each in data.stays("train") if each.open_at(PREDICTION_HOUR)]
+    truth = dict(data.encounters.select("encounter_id", TRUE_RISK).iter_rows())
+    return stays, np.array([truth[each.encounter_id] for each in stays])
+
+
+def excess_nll(truth: np.ndarray, risk: np.ndarray) -> float:
+    """The expected NLL beyond the true risk's own, free of the luck of the outcomes."""
+    return float((rel_entr(truth, risk) + rel_entr(1 - truth, 1 - risk)).mean())
+
+
+def with_word(stay: Stay, word: str) -> Stay:
+    events = stay.timeline.events
+    text, first = list(events.text), events.code.index("NOTE")
+    text[first] = f"{text[first]} {word}"
+    return replace(stay, timeline=replace(stay.timeline, events=replace(events, text=text)))
+
+
+def word_effect(model: Model, stays: list[Stay], word: str) -> float:
+    """The mean change in log odds when the word is added to the first note of stays that lack it."""
+    lacking = [each for each in stays if word not in " ".join(filter(None, each.timeline.events.text))][:300]
+    before, after = (
+        logit(score_stays(model, some, PREDICTION_HOUR).probabilities[..., 1].mean(axis=0))
+        for some in (lacking, [with_word(each, word) for each in lacking])
+    )
+    return float((after - before).mean())
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def heading(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def growth(folder: Path, test: Dataset, sizes: list[int], full: bool) -> None:
+    stays, truth = still_open(test)
+    noise = truth * (1 - truth)
+    print(f"{len(stays):,} test encounters; mean true risk {truth.mean():.3f}; true aleatoric {noise.mean():.4f}")
+    cohorts = [synthesise(folder / f"cohort-{size}", size, seed) for seed, size in enumerate(sizes)]
+    columns = ("Epistemic", "Aleatoric", "Its error", "Excess NLL", "Truth in p05–p95", "Planted word", "Control word")
+    heading("Method", "Training patients", *columns)
+    bayesian = []
+    for method in METHODS:
+        recipe = recipe_for(method, SHRUNK_ENSEMBLE if method == "ensemble" and not full else {})
+        plan = Plan("mortality", method, recipe, members=MEMBERS if method == "ensemble" and not full else None)
+        for cohort in cohorts:
+            model = Model(method, train(cohort, plan, folder / "model"))
+            risk = score_stays(model, stays, PREDICTION_HOUR).probabilities[..., 1].astype(float)
+            aleatoric, (low, high) = (risk * (1 - risk)).mean(axis=0), np.quantile(risk, (0.05, 0.95), axis=0)
+            row(
+                method,
+                f"{cohort.count('train'):,}",
+                f"{risk.var(axis=0).mean():.5f}",
+                f"{aleatoric.mean():.4f}",
+                f"{np.abs(aleatoric - noise).mean():.4f}",
+                f"{excess_nll(truth, risk.mean(axis=0)):.4f}",
+                f"{((low <= truth) & (truth <= high)).mean():.0%}",
+                *(f"{word_effect(model, stays, word):+.2f}" for word in (PLANTED_WORD, CONTROL_WORD)),
+            )
+            if method != "ensemble":
+                bayesian.append((cohort.count("train"), token_entropies(model.bundle)["words"]))
+
+    heading("Training patients", "Words", "Rarest quarter", "Commonest quarter", "Spearman with count")
+    for size, words in bayesian:
+        entropies = [each.entropy for each in sorted(words, key=lambda each: each.stays)]
+        rare, *_, common = (f"{each.mean():.2f}" for each in np.array_split(entropies, 4))
+        row(f"{size:,}", len(words), rare, common, f"{describe_table(words).correlation:.2f}")
+
+
+def at_prediction_hour(job: Job, stays: list[Stay]) -> Batch:
+    encoded = [job.encoder(each.timeline.at_hour(PREDICTION_HOUR)) for each in stays]
+    examples = Examples(encoded, [0] * len(stays), [PREDICTION_HOUR] * len(stays), job.encoder)
+    return examples.batch(np.arange(len(stays))[None], job.device)
+
+
+def fitted_on(job: Job, chosen: np.ndarray, members: int, batch: Batch) -> np.ndarray:
+    """Each member's probabilities for the batch, after a fit that sees only these stays."""
+    cohort = replace(job.cohort, slots=job.cohort.slots[chosen], patient=np.arange(len(chosen)))
+    weights = fit(replace(job, cohort=cohort), members, None, lambda _: None)
+    generators = [np.random.default_rng(job.seed)]
+    if job.method == "ensemble":
+        draws = [{name: each[at : at + 1] for name, each in weights.items()} for at in range(members)]
+    else:
+        draws = [sample(weights, generators) for _ in range(DRAWS)]
+    return torch.cat([logits(each, batch) for each in draws]).softmax(dim=-1).double().numpy()
+
+
+def sampling(folder: Path, test: Dataset, patients: int, seeds: int, full: bool) -> None:
+    """The pool is encoded once, which needs no label. Both arms start from the same labels and share a seed."""
+    pool = synthesise(folder / "pool", patients, TEST_SEED + 1)
+    recipe = recipe_for("ensemble", {} if full else SHRUNK_SAMPLING)
+    (stays, _), (test_stays, truth) = still_open(pool), still_open(test)
+    encoder = Encoder(learn_vocabulary(lambda: stays, pool.card, recipe, icu_terminology()), icu_terminology())
+    cohort = cut_stays(labelled(stays, "mortality", ()), encoder, population_of(pool), recipe.cuts, 0)
+    assert len(cohort.slots) == len(stays)
+    encoded = Job(cohort, encoder, recipe, "ensemble", 2, 0, torch.device("cpu"))
+    died = np.array([each.died for each in stays])
+    pool_batch, test_batch = at_prediction_hour(encoded, stays), at_prediction_hour(encoded, test_stays)
+
+    print(f"\nExcess NLL with {FIRST_LABELS} random labels and {MORE_LABELS} more, from a pool of {len(stays):,}")
+    heading("Method", "Seeds", "Random", "Adaptive", "Difference (95% CI)", "Adaptive won", "Deaths: random, adaptive")
+    for method in METHODS:
+        members, losses, deaths = MEMBERS if method == "ensemble" else 1, [], []
+        for seed in range(seeds if full or method != "ensemble" else seeds // 2):
+            job = replace(encoded, method=method, seed=seed)
+            first, rest = np.split(np.random.default_rng(seed).permutation(len(stays)), [FIRST_LABELS])
+            information = mutual_information(fitted_on(job, first, members, pool_batch))[rest]
+            arms = (rest[:MORE_LABELS], rest[np.argsort(-information)[:MORE_LABELS]])
+            risks = (fitted_on(job, np.append(first, arm), members, test_batch)[..., 1].mean(axis=0) for arm in arms)
+            losses.append([excess_nll(truth, risk) for risk in risks])
+            deaths.append([died[arm].sum() for arm in arms])
+        random, adaptive = np.transpose(losses)
+        low, high = scipy.stats.ttest_rel(adaptive, random).confidence_interval()
+        difference = f"{(adaptive - random).mean():+.4f} ({low:+.4f} to {high:+.4f})"
+        found = ", ".join(f"{each:.0f}" for each in np.mean(deaths, axis=0))
+        means = (f"{random.mean():.4f}", f"{adaptive.mean():.4f}")
+        row(method, len(losses), *means, difference, (adaptive < random).sum(), found)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=("growth", "sampling"))
+    parser.add_argument("--full", action="store_true", help="the default recipe throughout")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[400, 1600, 6400], help="patients in each cohort")
+    parser.add_argument("--pool", type=int, default=3000, help="patients in the cohort to sample from")
+    parser.add_argument("--seeds", type=int, default=10, help="halved for the ensemble, without --full")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        test = synthesise(Path(scratch) / "test", 2000, TEST_SEED)
+        if options.part == "growth":
+            growth(Path(scratch), test, options.sizes, options.full)
+        else:
+            sampling(Path(scratch), test, options.pool, options.seeds, options.full)
+
+
+if __name__ == "__main__":
+    main()
