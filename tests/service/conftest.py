@@ -11,6 +11,7 @@ import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy import text
 
+import made_up
 from wardcast_service.app import create_app
 from wardcast_service.settings import ServiceSettings
 from wardcast_service.state import Service
@@ -93,3 +94,64 @@ def serve(models_dir, database_location, tmp_path):
     for server in servers:
         server.process.terminate()
         server.process.wait(60)
+
+
+@pytest.fixture
+def score(client):
+    """Scores a made-up patient's stay as of an hour. `severity` sets the risk."""
+
+    def score(patient="0042", hour=24, severity=0.0, **overrides):
+        stay = {"patient_id": patient, "as_of": made_up.at(hour), "events": made_up.events(severity, (hour - 1,))}
+        reply = client.post("/v1/predictions", json=made_up.request(**stay | overrides))
+        assert reply.status_code == 201, reply.text
+        return reply.json()
+
+    return score
+
+
+@pytest.fixture
+def report(client):
+    """Posts the same outcome for each of some patients, and gives the receipt."""
+
+    def report(*patients, **fields):
+        outcomes = [{"patient_id": patient, "encounter_id": "E-77", **fields} for patient in patients or ["0042"]]
+        reply = client.post("/v1/outcomes", json={"outcomes": outcomes})
+        assert reply.status_code == 201, reply.text
+        return reply.json()
+
+    return report
+
+
+@pytest.fixture
+def find(client):
+    def find(patient="0042", encounter="E-77"):
+        return client.post("/v1/encounters/find", json={"patient_id": patient, "encounter_id": encounter}).json()
+
+    return find
+
+
+@pytest.fixture
+def act(client, find):
+    def act(patient, action, **body):
+        return client.post(f"/v1/encounters/{find(patient)['key']}/{action}", json=body or None)
+
+    return act
+
+
+@pytest.fixture
+def listed(client):
+    def listed(**query):
+        return client.get("/v1/worklist", params=query).raise_for_status().json()["encounters"]
+
+    return listed
+
+
+@pytest.fixture
+def command(database_location):
+    """Runs `wardcast` on the service's database."""
+
+    def command(*words):
+        variables = os.environ | {"WARDCAST_DATABASE": database_location}
+        return subprocess.run([sys.executable, "-m", "wardcast", *words], env=variables, capture_output=True, text=True)
+
+    return command

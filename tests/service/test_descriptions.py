@@ -4,11 +4,14 @@ import json
 import re
 import shutil
 from pathlib import Path
+from typing import get_args
 
 from jsonschema import Draft202012Validator
 
 import made_up
 from wardcast.screening import Fate
+from wardcast_service.audits.gauges import GAUGES
+from wardcast_service.audits.landmark import Reason
 from wardcast_service.settings import ServiceSettings
 
 URL = "/v1/predictions"
@@ -76,7 +79,8 @@ def test_the_docs_page_loads_everything_from_the_service(client):
 
 def test_the_manual_names_every_setting_reason_and_metric(service):
     manual = "".join(page.read_text() for page in DOCS.glob("*.md"))
-    names = [f"WARDCAST_{name.upper()}" for name in ServiceSettings.model_fields if name != "max_batch"]
+    names = [f"WARDCAST_{name.upper()}" for name in ServiceSettings.model_fields]
+    names += [f"wardcast_drift_{name}" for name in GAUGES] + list(get_args(Reason))
     names += [fate.name for fate in Fate] + [metric.name for metric in service.monitor.registry.collect()]
     assert [name for name in names if name not in manual] == []
 

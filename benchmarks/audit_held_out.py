@@ -1,0 +1,148 @@
+"""Sends a data set's held-out stays and outcomes through HTTP, and checks the live audit against two references.
+
+    python benchmarks/audit_held_out.py DATASET BUNDLE
+
+They are the report of `wardcast evaluate`, and scikit-learn on the replies. It exits with an error if any differs.
+"""
+
+import json
+import math
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from datetime import timedelta
+from itertools import islice
+from pathlib import Path
+
+import httpx
+import numpy as np
+from sklearn import metrics
+
+from wardcast.bundle import Bundle
+from wardcast.scoring import Model
+from wardcast.subgroups import assign
+from wardcast.times import to_datetime
+from wardcast_training.dataset import Dataset
+from wardcast_training.evaluation.groups import COLUMNS
+from wardcast_training.offline import score_stays
+
+HOUR = 48
+WARDCAST = (sys.executable, "-m", "wardcast")
+# Nobody reads the log after the address, and a full pipe would stop the service.
+QUIET = {"WARDCAST_LOG_LEVEL": "warning"}
+
+
+def as_request(stay):
+    timeline, events = stay.timeline.at_hour(HOUR), stay.timeline.events
+    columns = zip(events.time, events.available_at, events.code, events.value, events.unit, events.text, strict=True)
+    return {
+        "patient_id": stay.patient_id,
+        "encounter_id": stay.encounter_id,
+        "admitted_at": to_datetime(timeline.admitted_at).isoformat(),
+        "as_of": to_datetime(timeline.as_of).isoformat(),
+        "context": vars(timeline.context),
+        "events": [
+            {"time": to_datetime(time).isoformat(), "available_at": to_datetime(known).isoformat(), "code": code}
+            | {"value": None if math.isnan(value) else float(value), "unit": unit, "text": text}
+            for time, known, code, value, unit, text in columns
+        ],
+    }
+
+
+def as_outcome(stay, days):
+    """PhysioNet gives the stay in whole days, and promises that each lasted 48 hours."""
+    left = None if days is None else to_datetime(stay.timeline.admitted_at) + timedelta(days=max(days, 2), hours=1)
+    ids = {"patient_id": stay.patient_id, "encounter_id": stay.encounter_id}
+    return ids | {"died": stay.died, "discharged_at": left and left.isoformat()}
+
+
+def through_http(client, stays, facts, attributes):
+    replies, remaining = {}, iter(stays)
+    while some := [as_request(stay) for stay in islice(remaining, 50)]:
+        batch = client.post("/v1/predictions/batch?include=members", json={"requests": some}).raise_for_status().json()
+        replies |= {each["prediction"]["encounter_id"]: each["prediction"] for each in batch["results"]}
+    outcomes = [as_outcome(stay, facts[stay.encounter_id]["length_of_stay_days"]) for stay in stays]
+    assert client.post("/v1/outcomes", json={"outcomes": outcomes}).json()["matched"] == len(stays)
+    weeks = client.get("/v1/audits/drift").json()["weeks"]
+    drifted = [each for week in weeks for each in week["inputs"] if each["share_drifted"] or each["values_drifted"]]
+    print(f"Inputs flagged as drifted: {len(drifted)} of {sum(len(week['inputs']) for week in weeks)}")
+    return replies, {by: client.get(f"/v1/audits/subgroups?by={by}").raise_for_status().json() for by in attributes}
+
+
+def by_scikit_learn(died, replies):
+    if not died.any():
+        return {}
+    risk, alert = [each["risk"]["mean"] for each in replies], [each["decision"]["positive"] for each in replies]
+    return {
+        "auc_roc": metrics.roc_auc_score(died, risk),
+        "auc_pr": metrics.average_precision_score(died, risk),
+        "brier": metrics.brier_score_loss(died, risk),
+        "nll": metrics.log_loss(died, risk),
+        "recall": metrics.recall_score(died, alert),
+        "precision": metrics.precision_score(died, alert),
+    }
+
+
+def pairs(live, offline, peer):
+    """Each kind of figure, with the audit's value and the reference's. The audit's is None where it is withheld."""
+    yield from (("counts", live[name], offline[name]) for name in ("encounters", "with_outcome", "deaths"))
+    yield from (("uncertainty", live["uncertainty"][name], each) for name, each in offline["uncertainty"].items())
+    yield from (("scikit-learn", live["metrics"][name]["value"], each) for name, each in peer.items())
+    for name, each in offline["metrics"].items():
+        yield "metrics", live["metrics"][name]["value"], each["value"]
+        yield from (("intervals", live["metrics"][name][end], each[end]) for end in ("low", "high"))
+
+
+def main(data, bundle):
+    dataset = Dataset(data)
+    stays, facts = list(dataset.stays("held_out")), {row["encounter_id"]: row for row in dataset.encounters.to_dicts()}
+    with tempfile.TemporaryDirectory() as folder:
+        brief = ("--hours", str(HOUR), "--replay-encounters", "0", "--no-logistic", "--out", f"{folder}/report")
+        subprocess.run([*WARDCAST, "evaluate", data, bundle, *brief], check=True, capture_output=True)
+        [report] = json.loads(Path(folder, "report/metrics.json").read_text())["bundles"].values()
+        serve = [*WARDCAST, "serve", "--port", "0", "--models", bundle, "--database", f"{folder}/audit.db"]
+        with subprocess.Popen(serve, stderr=subprocess.PIPE, text=True, env=os.environ | QUIET) as server:
+            try:
+                url = next(found[1] for line in server.stderr if (found := re.search(r"wardcast is at (\S+),", line)))
+                with httpx.Client(base_url=url, timeout=600, trust_env=False) as client:
+                    replies, audits = through_http(client, stays, facts, report["subgroups"])
+            finally:
+                server.terminate()
+
+    offline = score_stays(Model("offline", Bundle.read(bundle)), stays, HOUR)
+    scored = [replies[stay.encounter_id] for stay in offline.stays]
+    assert len(scored) == sum(each["status"] == "scored" for each in replies.values())
+    served = np.array([each["members"]["probabilities"] for each in scored]).T
+    worst, compared = {"members": np.abs(served - offline.probabilities[:, :, 1]).max()}, Counter(members=served.size)
+    died = np.array([stay.died for stay in offline.stays])
+    for by, audit in audits.items():
+        groups = assign(by, [facts[stay.encounter_id][COLUMNS[by]] for stay in offline.stays])
+        live = {each["group"]: each for each in audit["groups"]}
+        print(by, {name: "suppressed" if each["suppressed"] else each["verdict"] for name, each in live.items()})
+        for group in (each for each in report["subgroups"][by]["groups"] if not live[each["group"]]["suppressed"]):
+            own = np.flatnonzero(groups.index == groups.names.index(group["group"]))
+            peer = by_scikit_learn(died[own], [scored[at] for at in own])
+            for kind, ours, theirs in pairs(live[group["group"]], group, peer):
+                if ours is None and theirs is None:
+                    continue
+                compared[kind if ours is not None else "withheld"] += 1
+                worst[kind] = max(worst.get(kind, 0), 0 if ours is None else abs(ours - theirs))
+        reported = {
+            (*each["groups"], each["metric"]): each["r"] for each in report["subgroups"][by]["member_correlations"]
+        }
+        for each in audit["member_correlations"]:
+            compared["correlations"] += 1
+            gap = abs(each["r"] - reported[*each["groups"], each["metric"]])
+            worst["correlations"] = max(worst.get("correlations", 0), gap)
+    print(f"{len(stays):,} stays sent, {len(scored):,} scored, {compared['withheld']} figures withheld")
+    for kind, gap in worst.items():
+        print(f"{kind}: {compared[kind]:,} compared, largest difference {gap:.1e}")
+    if max(worst.values()) > 1e-5:
+        sys.exit("The live audit differs from its references.")
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
