@@ -1,8 +1,12 @@
 """Tells the sender what became of their input."""
 
+from collections import Counter
+from itertools import islice
+
 import numpy as np
 
 from wardcast.encoding import Encoder
+from wardcast.entries import Origins
 from wardcast.reply import Caution, IgnoredEvent, InputReport
 from wardcast.screening import Fate, Screened
 from wardcast.timeline import Timeline
@@ -11,11 +15,45 @@ from wardcast.times import HOUR, to_datetime
 NAMED_EVENTS = 100
 NAMED_CODES = 10
 STALE_HOURS = 12
+USED = Fate.used.name
+_NAMES = [fate.name for fate in Fate]
+# Of an entry's several events, the one that got furthest speaks for it.
+_PROGRESS = {Fate.used: 0, Fate.after_as_of: 2, Fate.before_window: 3, Fate.unknown_code: 4}
+_HINTS = {
+    "not_arterial": "A pulse oximetry, or a gas that is not known to be arterial, is never read as an arterial one.",
+    "incomplete_score": "The Glasgow score needs one value each for eyes, verbal and motor, all at one time.",
+    "unmapped_value": "Add a row for this coded value to the code map.",
+    "conflicting_codes": "Its codings name different inputs. Send one, or say which in the code map.",
+    "unreadable_value": "Send a Quantity, an integer, a boolean, a string or a concept; for a note, inline text.",
+}
 
 
-def account(encoder: Encoder, timeline: Timeline, screened: Screened) -> tuple[InputReport, list[Caution]]:
+def fates(screened: Screened, origins: Origins | None) -> list[tuple[str, int | None]]:
+    """For each thing that was sent: `used` or why not, and the event that it became, if the model met one."""
+    fate = screened.fate.tolist()
+    if origins is None:
+        return [(_NAMES[each], at) for at, each in enumerate(fate)]
+    found: list[tuple[str, int | None]] = []
+    for events, reason in zip(origins.events, origins.reasons, strict=True):
+        best = min(events, key=lambda at: _PROGRESS.get(fate[at], 1), default=None)
+        if best is None or (reason and fate[best] == Fate.unknown_code):
+            found.append((str(reason), None))
+        else:
+            found.append((_NAMES[fate[best]], best))
+    return found
+
+
+def account(
+    encoder: Encoder,
+    timeline: Timeline,
+    screened: Screened,
+    origins: Origins | None = None,
+    code_map: str | None = None,
+) -> tuple[InputReport, list[Caution]]:
     vocabulary = encoder.vocabulary
-    counts = np.bincount(screened.fate, minlength=len(Fate)).tolist()
+    outcomes = fates(screened, origins)
+    counts = Counter(reason for reason, _ in outcomes)
+    ignored = ((index, reason, event) for index, (reason, event) in enumerate(outcomes) if reason != USED)
     present = set(screened.code[screened.used].tolist())
     expected = {
         index: code.name
@@ -25,20 +63,27 @@ def account(encoder: Encoder, timeline: Timeline, screened: Screened) -> tuple[I
     absent = [name for index, name in expected.items() if index not in present]
     latest = int(timeline.events.time[screened.used].max()) if present else None
     report = InputReport(
-        received=len(timeline.events),
-        used=counts[Fate.used],
-        ignored={fate.name: counts[fate] for fate in Fate if fate and counts[fate]},
+        received=len(outcomes),
+        used=counts[USED],
+        ignored={
+            reason: counts[reason] for reason in (*_NAMES[1:], *sorted(counts)) if reason != USED and counts[reason]
+        },
         ignored_events=[
             IgnoredEvent(
                 index=index,
-                code=timeline.events.code[index],
-                reason=Fate(screened.fate[index]).name,
-                hint=hint(encoder, timeline, screened, index),
+                code=origins.entries[index].codes[0] if origins else timeline.events.code[index],
+                reason=reason,
+                hint=hint(encoder, timeline, screened, reason, event),
+                source=origins.entries[index].source if origins else None,
             )
-            for index in np.flatnonzero(screened.fate)[:NAMED_EVENTS].tolist()
+            for index, reason, event in islice(ignored, NAMED_EVENTS)
         ],
         latest_event_at=None if latest is None else to_datetime(latest),
         missing=absent + [name for name in vocabulary.expected_context if getattr(timeline.context, name) is None],
+        code_map=code_map,
+        unused_resources=None
+        if origins is None or origins.unused_resources is None
+        else dict(origins.unused_resources),
     )
     messages = _about_values(encoder, screened) | _about_context(encoder, timeline)
     if present and 2 * len(absent) > len(expected):
@@ -48,8 +93,10 @@ def account(encoder: Encoder, timeline: Timeline, screened: Screened) -> tuple[I
     return report, [Caution(code=code, message=message) for code, message in messages.items()]
 
 
-def hint(encoder: Encoder, timeline: Timeline, screened: Screened, index: int) -> str | None:
+def hint(encoder: Encoder, timeline: Timeline, screened: Screened, reason: str, index: int | None) -> str | None:
     """How to mend an ignored event, where its reason alone does not say."""
+    if index is None:
+        return _HINTS.get(reason)
     fate = screened.fate[index]
     if fate not in (Fate.unknown_unit, Fate.implausible_value, Fate.unseen_combination):
         return None

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from wardcast import __version__, predict_command
+from wardcast import __version__, check_command, predict_command
 from wardcast.errors import WardcastError
 from wardcast_service import commands as service
 from wardcast_training import commands as training
@@ -19,6 +19,7 @@ TRAINING_LIBRARIES = {"torch", "onnx", "polars", "pyarrow", "meds", "optuna", "s
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(service.app)
 app.command()(predict_command.predict)
+app.command()(check_command.check)
 app.add_typer(training.app)
 
 

@@ -11,6 +11,10 @@ from wardcast.names import Method, Task
 from wardcast.records import Record
 
 
+def _absent(value: object) -> bool:
+    return value is None
+
+
 class Caution(Record):
     code: str
     message: str
@@ -69,6 +73,7 @@ class IgnoredEvent(Record):
     code: str
     reason: str
     hint: str | None = None
+    source: str | None = Field(default=None, exclude_if=_absent, description="Where it is in a FHIR Bundle.")
 
 
 class InputReport(Record):
@@ -80,6 +85,10 @@ class InputReport(Record):
     ignored_events: list[IgnoredEvent] = Field(description="The first 100.")
     latest_event_at: datetime | None = Field(description="The time of the newest event that was used.")
     missing: list[str] = Field(description="Inputs that nearly every training stay had by this hour.")
+    code_map: str | None = Field(default=None, exclude_if=_absent, description="The version of the site's code map.")
+    unused_resources: dict[str, int] | None = Field(
+        default=None, exclude_if=_absent, description="For a FHIR Bundle: the resources that were not read, by type."
+    )
 
 
 class Members(Record):

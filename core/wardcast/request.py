@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -10,7 +10,9 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema, with_config
 from typing_extensions import TypedDict
 
+from wardcast.code_map import NO_MAP, CodeMap
 from wardcast.decisions import Policy
+from wardcast.entries import Origins, entries_of
 from wardcast.errors import InvalidInput
 from wardcast.names import Task
 from wardcast.records import Record, validate
@@ -18,6 +20,7 @@ from wardcast.reply import Caution
 from wardcast.settings import ScoringSettings
 from wardcast.timeline import Context, Events, Gender, Timeline
 from wardcast.times import TimeReader, to_datetime, to_micros
+from wardcast.translation import Translation, needs_translation
 
 _NUMBER = re.compile(r"\s*([<>]=?|[≤≥])?\s*([+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?)\s*", re.ASCII)
 _GENDERS: dict[str, Gender | None] = {
@@ -27,6 +30,11 @@ _GENDERS: dict[str, Gender | None] = {
     **dict.fromkeys(("", "u", "unk", "unknown"), None),
 }
 OLDEST_REPORTED_AGE = 90
+ASSUMED_UTC = Caution(code="assumed_time_zone", message="No time has a zone, so all were read as UTC.")
+DEFAULT_AS_OF = Caution(code="default_as_of", message="as_of was not given: the latest event's time is used.")
+DEFAULT_ADMITTED_AT = Caution(
+    code="default_admitted_at", message="admitted_at was not given: the earliest event's time is used."
+)
 
 
 def _number(sent: object) -> object:
@@ -151,9 +159,12 @@ class Question:
     request: PredictionRequest
     timeline: Timeline
     warnings: tuple[Caution, ...] = ()
+    # None where the timeline's events are the sender's, one for one.
+    origins: Origins | None = None
+    code_map: CodeMap = NO_MAP
 
 
-def read_request(document: object, settings: ScoringSettings, now: datetime) -> Question:
+def read_request(document: object, settings: ScoringSettings, now: datetime, code_map: CodeMap = NO_MAP) -> Question:
     """Check a parsed JSON document against the contract and the site's limits."""
     sent = document.get("events") if isinstance(document, dict) else None
     if isinstance(sent, list) and len(sent) > settings.max_events:
@@ -170,23 +181,41 @@ def read_request(document: object, settings: ScoringSettings, now: datetime) -> 
     as_of = None if request.as_of is None else clock.read(request.as_of, "as_of")
     events = _events(request.events, clock, settings, warnings)
     if clock.assumed_utc:
-        warnings.append(Caution(code="assumed_time_zone", message="No time has a zone, so all were read as UTC."))
+        warnings.append(ASSUMED_UTC)
 
     if as_of is None:
         as_of = int(events.known_at.max()) if len(events) else to_micros(now)
-        warnings.append(Caution(code="default_as_of", message="as_of was not given: the latest event's time is used."))
+        warnings.append(DEFAULT_AS_OF)
     subject = "as_of" if request.as_of else "The latest event, which stands in for as_of,"
     if as_of > to_micros(now) + settings.clock_skew_seconds * 1_000_000:
         raise InvalidInput.at("as_of", f"{subject} is in the future. Check the sender's clock and time zone.")
     if admitted_at is None:
         # Only events known at as_of, or one that arrived later could move the clock and so the score.
         admitted_at = int(events.time[events.known_at <= as_of].min(initial=as_of))
-        message = "admitted_at was not given: the earliest event's time is used."
-        warnings.append(Caution(code="default_admitted_at", message=message))
+        warnings.append(DEFAULT_ADMITTED_AT)
     if as_of < admitted_at:
         raise InvalidInput.at("as_of", f"{subject} is before admitted_at. Check both times.")
-    timeline = Timeline(admitted_at, as_of, _context(request.context, to_datetime(admitted_at).date()), events)
-    return Question(request, timeline, tuple(warnings))
+    context = _context(request.context, to_datetime(admitted_at).date())
+    if context.care_unit:
+        context = replace(context, care_unit=code_map.ward(context.care_unit) or context.care_unit)
+    origins = None
+    if code_map.rules or needs_translation(events.code):
+        events, origins = Translation(entries_of(events), code_map, as_of).run(settings.max_events)
+    return Question(request, Timeline(admitted_at, as_of, context, events), tuple(warnings), origins, code_map)
+
+
+def number_in(text: str) -> tuple[float, bool] | None:
+    """The number that a text is, and whether it is only a bound such as `<0.01`."""
+    try:
+        number = _number(text)
+    except ValueError:
+        return None
+    return (_bound(number), True) if isinstance(number, str) else (number, False) if isinstance(number, float) else None
+
+
+def bounds_read(count: int) -> list[Caution]:
+    message = f"Values sent as a bound, like <0.01, were read as that bound: {count}."
+    return [Caution(code="bounded_value", message=message)] if count else []
 
 
 def _events(sent: list[Event], clock: TimeReader, settings: ScoringSettings, warnings: list[Caution]) -> Events:
@@ -208,9 +237,7 @@ def _events(sent: list[Event], clock: TimeReader, settings: ScoringSettings, war
             raise InvalidInput.at(
                 f"events[{index}].text", f"Longer than the limit of {settings.max_text_bytes:,} bytes. Split it."
             )
-    if bounds:
-        message = f"Values sent as a bound, like <0.01, were read as that bound: {bounds}."
-        warnings.append(Caution(code="bounded_value", message=message))
+    warnings += bounds_read(bounds)
     return Events(
         time=np.array(times, dtype=np.int64),
         available_at=np.array(available, dtype=np.int64),

@@ -58,7 +58,7 @@ class Model:
             raise InvalidInput.at("policy", f"A {self.manifest.task} model takes no policy. Leave it out.")
 
         screened = self.encoder.screen(timeline)
-        report, cautions = account(self.encoder, timeline, screened)
+        report, cautions = account(self.encoder, timeline, screened, question.origins, question.code_map.version)
         warnings = [*question.warnings, *cautions]
         answer: dict[str, Any] = {}
         if reason := refusal(self.manifest.population, self.encoder, timeline, screened):

@@ -18,6 +18,7 @@ class ScoringSettings(BaseSettings):
 
     models: Path | None = None
     device: Device = "auto"
+    code_map: Path | None = None
     timezone: ZoneInfo | None = None
     decide_outside_window: bool = False
     clock_skew_seconds: int = Field(default=300, ge=0, le=86_400)

@@ -44,7 +44,7 @@ def event(code, value=None, unit=None, hour=1, **rest):
 
 
 def report(question):
-    found, warnings = account(ENCODER, question.timeline, ENCODER.screen(question.timeline))
+    found, warnings = account(ENCODER, question.timeline, ENCODER.screen(question.timeline), question.origins)
     return found, {each.code: each.message for each in warnings}
 
 
@@ -105,8 +105,8 @@ def test_codes_and_units_as_people_write_them(ask, code, value, unit, name, expe
     ("sent", "reason", "hint"),
     [
         (event("Pulse?", 80), "unknown_code", None),
-        (event("LOINC/59408-5", 97, "%"), "unknown_code", None),
-        (event("LOINC/11558-4", 7.3), "unknown_code", None),
+        (event("LOINC/59408-5", 97, "%"), "not_arterial", "never read as an arterial"),
+        (event("LOINC/11558-4", 7.3), "not_arterial", "never read as an arterial"),
         (event("Creatinine", 9, "mg/L"), "unknown_unit", "mg/dL or umol/L"),
         (event("LOINC/14749-6", 5.5), "unknown_unit", "mmol/L"),
         (event("Urine", 50, "mL/h"), "unknown_unit", "mL"),

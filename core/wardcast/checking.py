@@ -1,0 +1,136 @@
+"""A dry run: what a model would make of each event, with no score and no record."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from wardcast.accounting import USED, account, fates, hint
+from wardcast.code_map import Kind, starter_map
+from wardcast.entries import Entry, entries_of
+from wardcast.records import Record
+from wardcast.reply import Caution, InputReport, ModelIdentity
+from wardcast.request import Question
+from wardcast.scoring import Model, Refusal, refusal
+from wardcast.timeline import Context
+from wardcast.times import to_datetime
+
+COMMONEST = 100
+
+
+class Reading(Record):
+    code: str
+    value: float | None = None
+    unit: str | None = None
+
+
+class CheckedEvent(Record):
+    index: int
+    source: str | None = Field(description="Where it is in a FHIR Bundle.")
+    time: datetime | None
+    sent: Reading
+    read_as: Reading | None = Field(description="The model's input, in the model's unit.")
+    status: Literal["used", "converted", "ignored"]
+    reason: str | None
+    hint: str | None
+
+
+class Unknown(Record):
+    """Something that a row of the code map could mend."""
+
+    kind: Kind
+    code: str
+    value: str | None = Field(default=None, description="The coded value that has no row.")
+    count: int = 1
+    note: str = ""
+
+
+class Check(Record):
+    model: ModelIdentity
+    would_score: bool
+    reason: Refusal | None
+    admitted_at: datetime
+    as_of: datetime
+    context: Context = Field(description="As it was understood.")
+    input: InputReport
+    warnings: list[Caution]
+    events: list[CheckedEvent]
+    unknown: list[Unknown] = Field(description="The commonest first, up to 100.")
+    starter_map: str = Field(description="`unknown` as a code map in CSV, with the column `to` left to fill in.")
+
+
+def check(model: Model, question: Question) -> Check:
+    encoder, timeline, origins = model.encoder, question.timeline, question.origins
+    screened = encoder.screen(timeline)
+    report, cautions = account(encoder, timeline, screened, origins, question.code_map.version)
+    entries = origins.entries if origins else entries_of(timeline.events)
+    events, unknown = [], []
+    for index, (entry, (fate, at)) in enumerate(zip(entries, fates(screened, origins), strict=True)):
+        sent, read_as = Reading(code=entry.codes[0], value=_finite(entry.value), unit=entry.unit), None
+        if at is not None and screened.code[at] >= 0:
+            code = encoder.vocabulary.codes[screened.code[at]]
+            value = _finite(float(screened.value[at]))
+            read_as = Reading(code=code.name, value=value, unit=None if value is None else code.unit)
+        converted = read_as and read_as.value is not None and not math.isclose(read_as.value, entry.value, rel_tol=1e-5)
+        events.append(
+            CheckedEvent(
+                index=index,
+                source=entry.source,
+                time=None if fate == "no_time" or not entry.time else to_datetime(entry.time),
+                sent=sent,
+                read_as=read_as,
+                status="ignored" if fate != USED else "converted" if converted else "used",
+                reason=None if fate == USED else fate,
+                hint=hint(encoder, timeline, screened, fate, at),
+            )
+        )
+        # A code that the model lacks is worth mapping even where this event is outside the window.
+        unknown += _unknown(entry, "unknown_code" if at is not None and read_as is None else fate)
+    if any(each.code == "unknown_care_unit" for each in cautions):
+        unknown.append(Unknown(kind="ward", code=question.request.context.care_unit or ""))
+    reason, unknown = refusal(model.manifest.population, encoder, timeline, screened), commonest(unknown)
+    return Check(
+        model=model.identity,
+        would_score=reason is None,
+        reason=reason,
+        admitted_at=to_datetime(timeline.admitted_at),
+        as_of=to_datetime(timeline.as_of),
+        context=timeline.context,
+        input=report,
+        warnings=[*question.warnings, *cautions],
+        events=events,
+        unknown=unknown,
+        starter_map=as_starter_map(unknown),
+    )
+
+
+def commonest(found: Iterable[Unknown]) -> list[Unknown]:
+    counts: Counter[tuple[str, str, str | None]] = Counter()
+    first: dict[tuple[str, str, str | None], Unknown] = {}
+    for each in found:
+        first.setdefault(key := (each.kind, each.code, each.value), each)
+        counts[key] += each.count
+    return [first[key].model_copy(update={"count": count}) for key, count in counts.most_common(COMMONEST)]
+
+
+def as_starter_map(unknown: Iterable[Unknown]) -> str:
+    notes = ((each, "; ".join(filter(None, (each.note, f"seen {each.count}")))) for each in unknown)
+    return starter_map((each.kind, each.code, each.value or "", note) for each, note in notes)
+
+
+def _unknown(entry: Entry, fate: str) -> list[Unknown]:
+    code = entry.codes[0]
+    if fate == "unknown_unit" and entry.unit:
+        return [Unknown(kind="unit", code=entry.unit, note=f"with {code}")]
+    if fate == "unmapped_value":
+        value = entry.answers[0][:256] if entry.answers else f"{entry.value:g}"
+        return [Unknown(kind="code", code=code, value=value, note=entry.label or "")]
+    note = "; ".join(filter(None, (entry.label, entry.unit and f"in {entry.unit}")))
+    return [Unknown(kind="code", code=code, note=note)] if fate == "unknown_code" else []
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

@@ -1,0 +1,158 @@
+"""A client of the HTTP API. See docs/client.md."""
+
+import random
+import time
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Any, Literal, Self
+from urllib.parse import quote
+
+import httpx
+from pydantic import TypeAdapter
+
+from wardcast import reply
+
+_TRY_AGAIN = (408, 429, 502, 503, 504)
+_LONGEST_WAIT_SECONDS = 30.0
+_JSON: TypeAdapter[Any] = TypeAdapter(Any, config={"ser_json_inf_nan": "constants"})
+
+
+@dataclass(frozen=True)
+class Event:
+    """A number, a bare code or text. `available_at` is when it became known, if later than `time`."""
+
+    time: datetime | str
+    code: str
+    value: float | str | None = None
+    unit: str | None = None
+    text: str | None = None
+    available_at: datetime | str | None = None
+
+
+class Prediction(reply.Prediction):
+    """The reply of `POST /v1/predictions`, field for field."""
+
+    id: str
+    created_at: datetime
+
+
+class ServiceError(Exception):
+    """The service refused a request, or could not be reached, in which case `status` is None."""
+
+    def __init__(self, detail: str, status: int | None = None, request_id: str | None = None) -> None:
+        super().__init__(detail, status, request_id)
+        self.detail, self.status, self.request_id = detail, status, request_id
+
+    def __str__(self) -> str:
+        return f"{self.status}: {self.detail}" if self.status else self.detail
+
+
+class Client:
+    """Safe to share between threads. `transport` is for TLS options, a proxy or tests."""
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        *,
+        key: str | None = None,
+        timeout: float = 30,
+        retries: int = 3,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout, transport=transport)
+        self._retries = retries
+
+    def predict(
+        self,
+        patient_id: str,
+        encounter_id: str,
+        events: Iterable[Event | Mapping[str, Any]],
+        *,
+        admitted_at: datetime | str | None = None,
+        as_of: datetime | str | None = None,
+        context: Mapping[str, str | float | date | None] | None = None,
+        task: Literal["mortality", "ccs"] | None = None,
+        model: str | None = None,
+        members: bool = False,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Prediction:
+        """Score and record one timeline. Every try has the same key, so it is recorded once however many it takes.
+
+        `fields` are the request's other fields, such as `policy` or `purpose`.
+        """
+        fields |= {"admitted_at": admitted_at, "as_of": as_of, "context": context, "task": task, "model": model}
+        body = {"patient_id": patient_id, "encounter_id": encounter_id, "events": list(events)}
+        body |= {name: value for name, value in fields.items() if value is not None}
+        headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
+        return _prediction(self._send("POST", "/v1/predictions" + _include(members), body, headers))
+
+    def prediction(self, id: str, *, members: bool = False) -> Prediction:
+        """A prediction that was recorded earlier."""
+        return _prediction(self._send("GET", f"/v1/predictions/{quote(id, safe='')}{_include(members)}"))
+
+    def report_outcome(
+        self, patient_id: str, encounter_id: str, *, died: bool | None = None, **fields: str | datetime | None
+    ) -> None:
+        """Say how a stay ended. `fields` are `ccs`, `discharged_at` and `disposition`."""
+        outcome = {"patient_id": patient_id, "encounter_id": encounter_id, **fields}
+        self._send("POST", "/v1/outcomes", {"outcomes": [outcome | ({} if died is None else {"died": died})]})
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.close()
+
+    def _send(self, method: str, path: str, body: object = None, headers: Mapping[str, str] | None = None) -> Any:
+        content = None if body is None else _JSON.dump_json(body, fallback=_plain)
+        attempt = 0
+        while True:
+            wait, last = 0.25 * 2**attempt * random.uniform(0.5, 1.5), attempt >= self._retries
+            try:
+                response = self._http.request(method, path, content=content, headers=headers)
+            except httpx.TransportError as error:
+                if last:
+                    message = f"wardcast did not answer ({type(error).__name__}). Check its address, and that it runs."
+                    raise ServiceError(message) from error
+            else:
+                if last or response.status_code not in _TRY_AGAIN:
+                    return _body(response)
+                if (asked := response.headers.get("Retry-After", "")).isdecimal():
+                    wait = float(asked)
+            time.sleep(min(wait, _LONGEST_WAIT_SECONDS))
+            attempt += 1
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers, as a data frame gives them."""
+    if not hasattr(value, "item"):
+        raise TypeError(f"A {type(value).__name__} cannot be sent as JSON.")
+    return value.item()
+
+
+def _include(members: bool) -> str:
+    return "?include=members" if members else ""
+
+
+def _prediction(body: object) -> Prediction:
+    # A newer service may add fields.
+    return Prediction.model_validate(body, extra="ignore")
+
+
+def _body(response: httpx.Response) -> Any:
+    try:
+        body = response.json()
+    except ValueError:
+        body = None
+    if response.is_success and isinstance(body, dict):
+        return body
+    detail = body.get("detail") if isinstance(body, dict) else None
+    unexpected = "The reply is not wardcast's. Check the address, and any proxy in between."
+    raise ServiceError(str(detail or unexpected), response.status_code, response.headers.get("X-Request-ID"))

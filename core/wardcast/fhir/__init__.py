@@ -1,0 +1,5 @@
+"""Reads a FHIR R4 Bundle into a question. It checks only what it reads, needs no FHIR library and fetches nothing."""
+
+# A name, not an address: the service itself serves the definitions under /fhir.
+CANONICAL = "https://wardcast.example/fhir"
+INPUT_SYSTEM = f"{CANONICAL}/CodeSystem/input"

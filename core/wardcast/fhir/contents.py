@@ -1,0 +1,109 @@
+"""The resources of one patient's Bundles, and what their references point to."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from wardcast.errors import InvalidInput
+from wardcast.fhir.elements import Element
+
+TYPES = ("collection", "searchset", "transaction", "batch", "batch-response", "transaction-response", "document")
+_TAIL = re.compile(r"(?:^|/)([A-Z][A-Za-z]+/[^/?]+)(?:/_history/[^/]+)?$")
+_TYPE_NAME = re.compile("[A-Z][A-Za-z]{0,63}")
+
+
+class IncompleteData(InvalidInput):
+    """Part of the record did not arrive, so a score would look right and be wrong."""
+
+
+class Contents:
+    def __init__(self, resources: Iterable[Element]) -> None:
+        self.resources: list[Element] = []
+        self._by_type: dict[str, list[Element]] = defaultdict(list)
+        self._by_address: dict[str, Element] = {}
+        self._urls: dict[str, str] = {}
+        self._read: set[str] = set()
+        for resource in resources:
+            self._add(resource, "")
+
+    def of_type(self, kind: str) -> list[Element]:
+        return self._by_type.get(kind, [])
+
+    def note_read(self, resource: Element) -> None:
+        self._read.add(resource.path)
+
+    def unused(self) -> dict[str, int]:
+        return dict(sorted(Counter(each.kind for each in self.resources if each.path not in self._read).items()))
+
+    def identity(self, resource: Element) -> str:
+        """Its id. In a transaction it may have none yet, and then its address or its first identifier stands in."""
+        identifiers = (each.text("value") for each in resource.each("identifier"))
+        own = resource.data.get("id")
+        return (
+            (str(own) if type(own) is int else resource.text("id"))
+            or _last_part(self._urls.get(resource.path, ""))
+            or next(filter(None, identifiers), "")
+        )
+
+    def resolve(self, reference: Element, within: Element) -> Element | None:
+        """Relative, absolute, `urn:uuid:` or contained. None for what the Bundle does not hold."""
+        address = reference.text("reference")
+        if address.startswith("#"):
+            return next((each for each in within.each("contained") if each.text("id") == address[1:]), None)
+        if address in self._by_address:
+            return self._by_address[address]
+        if tail := _TAIL.search(address):
+            return self._by_address.get(tail[1])
+        identifier = reference["identifier"]
+        conditional = address.partition("?identifier=")[2]
+        return self._by_address.get(f"?{conditional or _token(identifier)}") if conditional or identifier else None
+
+    def target(self, reference: Element, within: Element) -> str:
+        """The identity of what a reference points to, in the Bundle or not. Empty where it names nothing."""
+        if found := self.resolve(reference, within):
+            return self.identity(found)
+        return _last_part(reference.text("reference")) or reference["identifier"].text("value")
+
+    def _add(self, resource: Element, url: str) -> None:
+        if not _TYPE_NAME.fullmatch(kind := resource.kind):
+            raise resource.error("resourceType", "Each resource must name its type, such as Observation.")
+        if kind == "Bundle":
+            _refuse_partial(resource)
+            for entry in resource.each("entry"):
+                if entry["response"].text("status").startswith(("4", "5")):
+                    raise IncompleteData(*entry.error("response", "This search failed. Send its results.").problems)
+                if entry["resource"]:
+                    self._add(entry["resource"], entry.text("fullUrl"))
+            return
+        if kind == "OperationOutcome" and any(
+            issue.word("severity") in ("error", "fatal") for issue in resource.each("issue")
+        ):
+            message = "The FHIR server reported an error here, so data may be missing. Send a complete result."
+            raise IncompleteData(*resource.error("", message).problems)
+        self.resources.append(resource)
+        self._by_type[kind].append(resource)
+        self._urls[resource.path] = url
+        addresses = [url, f"{kind}/{self.identity(resource)}"]
+        if kind in ("Patient", "Encounter", "Location", "Specimen", "Medication"):
+            addresses += [f"?{_token(each)}" for each in resource.each("identifier")]
+        self._by_address.update(dict.fromkeys(filter(None, addresses), resource))
+
+
+def _token(identifier: Element) -> str:
+    return f"{identifier.text('system')}|{identifier.text('value')}"
+
+
+def _last_part(address: str) -> str:
+    tail = _TAIL.search(address)
+    return tail[1].partition("/")[2] if tail else address.removeprefix("urn:uuid:")
+
+
+def _refuse_partial(bundle: Element) -> None:
+    if bundle.word("type") not in (*TYPES, ""):
+        raise bundle.error("type", "Send a Bundle of the type collection, searchset or transaction.")
+    paged = any(link.word("relation") in ("next", "previous", "prev") for link in bundle.each("link"))
+    total = bundle.data.get("total")
+    matches = sum(entry["search"].word("mode") not in ("include", "outcome") for entry in bundle.each("entry"))
+    if paged or (isinstance(total, int) and total > matches):
+        message = "This is one page of several, and wardcast fetches no others. Send all results in one Bundle."
+        raise IncompleteData(*bundle.error("link" if paged else "total", message).problems)

@@ -1,0 +1,89 @@
+"""FHIR's JSON, read an element at a time. One of the wrong type is an error that names its place."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from wardcast.errors import InvalidInput
+from wardcast.fhir import INPUT_SYSTEM
+from wardcast.times import TimeReader
+
+LONGEST_CODE = 256
+_PREFIXES = {
+    **dict.fromkeys(("http://loinc.org", "https://loinc.org", "urn:oid:2.16.840.1.113883.6.1"), "LOINC/"),
+    **dict.fromkeys(("http://snomed.info/sct", "https://snomed.info/sct", "urn:oid:2.16.840.1.113883.6.96"), "SNOMED/"),
+    "http://www.nlm.nih.gov/research/umls/rxnorm": "RXNORM/",
+    INPUT_SYSTEM.lower(): "",
+}
+_YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
+
+
+class Element:
+    """An absent element is an empty one, so that a path can be followed without a check at each step."""
+
+    __slots__ = ("data", "path")
+
+    def __init__(self, data: object, path: str) -> None:
+        if data is not None and not isinstance(data, dict):
+            raise InvalidInput.at(path, "Expected an object, in braces.")
+        self.data: dict[str, Any] = data or {}
+        self.path = path
+
+    def __bool__(self) -> bool:
+        return bool(self.data)
+
+    def __contains__(self, name: str) -> bool:
+        return self.data.get(name) is not None
+
+    def __getitem__(self, name: str) -> "Element":
+        return Element(self.data.get(name), f"{self.path}.{name}")
+
+    def error(self, name: str, message: str) -> InvalidInput:
+        return InvalidInput.at(f"{self.path}.{name}" if name else self.path, message)
+
+    def each(self, name: str) -> list["Element"]:
+        if (found := self.data.get(name)) is None:
+            return []
+        if not isinstance(found, list):
+            raise self.error(name, "Expected an array, in square brackets.")
+        return [Element(inner, f"{self.path}.{name}[{at}]") for at, inner in enumerate(found)]
+
+    def text(self, name: str) -> str:
+        if (found := self.data.get(name)) is not None and not isinstance(found, str):
+            raise self.error(name, "Expected text, in quotes.")
+        return (found or "").strip()
+
+    def word(self, name: str) -> str:
+        """A code of a fixed list, such as a status, in any letter case."""
+        return self.text(name).lower()
+
+    @property
+    def kind(self) -> str:
+        return self.text("resourceType")
+
+    def time(self, name: str, clock: TimeReader, *, day_ends: bool = True) -> int | None:
+        """None also for a year or a month alone, which places nothing within a stay."""
+        if not (text := self.text(name)) or _YEAR_OR_MONTH.fullmatch(text):
+            return None
+        return clock.read(text, f"{self.path}.{name}", day_ends=day_ends)
+
+    def extensions(self, ending: str) -> Iterator["Element"]:
+        return (each for each in self.each("extension") if each.text("url").endswith(ending))
+
+    def codes(self) -> tuple[str, ...]:
+        """Of a CodeableConcept. A local code keeps its system, so that a laboratory's `K` is never read as ours."""
+        found = []
+        for coding in self.each("coding"):
+            code = coding.data.get("code")
+            if code := str(code) if type(code) is int else coding.text("code"):
+                system = coding.text("system")
+                found.append(f"{_PREFIXES.get(system.lower().rstrip('/'), f'{system}|')}{code}"[-LONGEST_CODE:])
+        return tuple(found)
+
+    def wordings(self) -> tuple[str, ...]:
+        """Of a CodeableConcept: its text, then each coding's display."""
+        found = (self.text("text"), *(coding.text("display") for coding in self.each("coding")))
+        return tuple(each[:LONGEST_CODE] for each in found if each)
+
+    def spellings(self) -> tuple[str, ...]:
+        return (*self.codes(), *self.wordings())

@@ -1,0 +1,159 @@
+"""Observations to entries: one for each value, whether the Observation's own or a component's."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from wardcast.entries import Entry, Reason, Specimen
+from wardcast.fhir.contents import Contents
+from wardcast.fhir.elements import LONGEST_CODE, Element
+from wardcast.request import number_in
+from wardcast.standard_codes import names_an_oximeter, specimen_named
+from wardcast.times import TimeReader
+
+UCUM = "http://unitsofmeasure.org"
+_WITHDRAWN: dict[str, Reason] = {"entered-in-error": "withdrawn", "cancelled": "withdrawn"}
+_MATURITY = {"registered": 0, "preliminary": 0, "amended": 2, "corrected": 2}
+_FINAL = 1
+
+
+@dataclass(frozen=True)
+class Result:
+    """One Observation's entries, with what decides whether another replaces it."""
+
+    entries: list[Entry]
+    id: str
+    version: int
+    maturity: int
+    issued: int
+
+
+def concept_entry(concept: Element, source: Element) -> Entry:
+    """A concept with no coding is known by its text, which a code map can match."""
+    label = next(iter(concept.wordings()), None)
+    return Entry(concept.codes() or (f"|{label or ''}"[:LONGEST_CODE],), label=label, source=source.path)
+
+
+def read_observation(observation: Element, contents: Contents, clock: TimeReader) -> Result:
+    status, issued = observation.word("status"), observation.time("issued", clock)
+    period = observation["effectivePeriod"]
+    until = period.time("end", clock)
+    times = (observation.time(name, clock) for name in ("effectiveDateTime", "effectiveInstant"))
+    vague = any(name.startswith("effective") for name in observation.data)
+    candidates = (*times, period.time("start", clock), until, None if vague else issued)
+    time = next((each for each in candidates if each is not None), None)
+    specimen = _specimen(observation, contents)
+    components = observation.each("component")
+    # A panel has no value of its own: its components account for it.
+    parts = [observation] if _has_value(observation) or not components else []
+    entries = []
+    for part in (*parts, *components):
+        entry = concept_entry(part["code"], part)
+        entry.time = time or 0
+        entry.until = until if until is not None and until > entry.time else None
+        entry.available_at = entry.time if issued is None else issued
+        entry.specimen = specimen or _how_measured(observation, part)
+        unusable = _read_value(part, entry)
+        entry.left_out = _WITHDRAWN.get(status) or ("no_time" if time is None else unusable)
+        entries.append(entry)
+    version = observation["meta"].text("versionId")
+    number = int(version) if version.isdecimal() and len(version) < 19 else 0
+    maturity = _MATURITY.get(status, _FINAL)
+    return Result(entries, contents.identity(observation), number, maturity, time or 0 if issued is None else issued)
+
+
+def mark_superseded(results: list[Result], as_of: int) -> None:
+    """A later version replaces an earlier one, and a corrected or final result one of the same code and time.
+
+    Only a replacement that was issued by `as_of` counts: until then the earlier result was the truth.
+    """
+    known = [result for result in results if result.issued <= as_of]
+    newest: dict[str, int] = defaultdict(int)
+    for result in known:
+        newest[result.id] = max(newest[result.id], result.version)
+    rivals: dict[tuple[object, ...], list[tuple[tuple[int, int], Entry]]] = defaultdict(list)
+    for result in known:
+        for entry in result.entries:
+            if result.id and result.version < newest[result.id]:
+                entry.left_out = entry.left_out or "superseded"
+            elif entry.left_out in (None, "missing_value", "unreadable_value"):
+                # Final results of one time are repeats, to be averaged. Of two corrections the later holds.
+                rank = (result.maturity, result.issued if result.maturity > _FINAL else 0)
+                for code in entry.codes:
+                    rivals[code, entry.time, entry.specimen].append((rank, entry))
+    for group in rivals.values():
+        best = max(rank for rank, _ in group)
+        for rank, entry in group:
+            if rank < best:
+                entry.left_out = "superseded"
+
+
+def _has_value(part: Element) -> bool:
+    return any(name.startswith("value") and part.data[name] is not None for name in part.data)
+
+
+def _read_value(part: Element, entry: Entry) -> Reason | None:
+    if quantity := part["valueQuantity"]:
+        coded, shown = quantity.text("code"), quantity.text("unit")
+        # Another system's code, such as SNOMED CT's for a unit, says less than the unit as it is shown.
+        unit = (coded or shown) if quantity.text("system").rstrip("/") in (UCUM, "") else (shown or coded)
+        entry.unit, entry.bounded = unit[:LONGEST_CODE] or None, bool(quantity.text("comparator"))
+        return _read_number(quantity, "value", entry)
+    if concept := part["valueCodeableConcept"]:
+        entry.answers = concept.spellings()
+        entry.text = next(iter((*concept.wordings(), *entry.answers)), None)
+        scores = [each for coding in concept.each("coding") for each in coding.extensions("/ordinalValue")]
+        if scores and any(code in ("LOINC/9267-6", "LOINC/9268-4", "LOINC/9270-0") for code in entry.codes):
+            return _read_number(scores[0], "valueDecimal", entry)
+        return None if entry.answers else "missing_value"
+    if text := part.text("valueString"):
+        entry.answers = (text[:LONGEST_CODE],)
+        if number := number_in(text):
+            entry.value, entry.bounded = number
+        else:
+            entry.text = text
+        return None
+    if "valueBoolean" in part:
+        if not isinstance(sent := part.data["valueBoolean"], bool):
+            raise part.error("valueBoolean", "Expected true or false, without quotes.")
+        # The unit keeps a yes from being read as a measurement of 1.
+        entry.value, entry.unit, entry.answers = float(sent), "{boolean}", (str(sent),)
+        return None
+    if "valueInteger" in part:
+        return _read_number(part, "valueInteger", entry)
+    readable = ("valueQuantity", "valueCodeableConcept", "valueString")
+    return "unreadable_value" if _has_value(part) and not any(name in part for name in readable) else "missing_value"
+
+
+def _read_number(holder: Element, name: str, entry: Entry) -> Reason | None:
+    sent = holder.data.get(name)
+    if sent is None or sent == "":
+        return "missing_value"
+    if isinstance(sent, int | float) and not isinstance(sent, bool) and math.isfinite(sent):
+        entry.value = float(sent)
+    elif isinstance(sent, str) and (number := number_in(sent)):
+        entry.value, entry.bounded = number[0], entry.bounded or number[1]
+    else:
+        raise holder.error(name, "Expected a number, like 7.4, with a decimal point and no unit.")
+    return None
+
+
+def _specimen(observation: Element, contents: Contents) -> Specimen | None:
+    if not (reference := observation["specimen"]):
+        return None
+    if (specimen := contents.resolve(reference, observation)) is None:
+        return specimen_named(reference.text("display"))
+    contents.note_read(specimen)
+    site = specimen["collection"]["bodySite"].wordings()
+    return specimen_named(*specimen["type"].spellings(), reference.text("display")) or specimen_named(*site)
+
+
+def _how_measured(observation: Element, part: Element) -> Specimen | None:
+    """Only a gas or a saturation is judged by this, so it does no harm to a heart rate from an oximeter."""
+    wordings = part["code"].wordings()
+    if names_an_oximeter(*wordings, *observation["method"].spellings(), observation["device"].text("display")):
+        return "pulse_oximetry"
+    if specimen_named(*wordings[:1]) == "other_blood":
+        return "other_blood"
+    categories = (code for category in observation.each("category") for code in category.codes())
+    return "bedside" if any(code.lower().endswith("|vital-signs") for code in categories) else None

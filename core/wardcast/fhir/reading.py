@@ -1,0 +1,208 @@
+"""A Bundle, alone or in Parameters, to the same question as a native request."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from wardcast.catalogue import Catalogue
+from wardcast.code_map import CodeMap
+from wardcast.entries import Entry
+from wardcast.errors import InvalidInput
+from wardcast.fhir.contents import Contents
+from wardcast.fhir.elements import Element
+from wardcast.fhir.notes import read_note
+from wardcast.fhir.observations import Result, mark_superseded, read_observation
+from wardcast.fhir.patients import context_of, find_patient
+from wardcast.fhir.stays import INTENSIVE_CARE, NoStay, Stay, choose_encounter, family, find_stay
+from wardcast.fhir.treatments import MEDICATIONS, read_medication, read_procedure
+from wardcast.records import suggestion, validate
+from wardcast.reply import Caution
+from wardcast.request import (
+    ASSUMED_UTC,
+    DEFAULT_ADMITTED_AT,
+    DEFAULT_AS_OF,
+    PredictionRequest,
+    Question,
+    bounds_read,
+    read_request,
+)
+from wardcast.settings import ScoringSettings
+from wardcast.spreadsheets import fold_header
+from wardcast.times import TimeReader, to_datetime, to_micros
+from wardcast.translation import Translation
+
+PARAMETERS = ("bundle", "encounter", "as_of", "admitted_at", "model", "task", "samples", "purpose")
+NO_ENCOUNTER = "unknown"
+_ASSUMED_ADMISSION = Caution(
+    code="assumed_admission",
+    message="No Encounter.location gives the time of admission to intensive care, so the Encounter's start is used.",
+)
+_NO_ENCOUNTER = Caution(code="no_encounter", message="No encounter is named, so this is recorded as a trial.")
+_AFTER_STAY = Caution(code="after_stay", message="The stay that the model is for ended before as_of.")
+
+
+def is_fhir(document: object) -> bool:
+    return isinstance(document, dict) and "resourceType" in document
+
+
+@dataclass(frozen=True)
+class FhirReader:
+    settings: ScoringSettings
+    code_map: CodeMap
+    catalogue: Catalogue
+
+    def read(self, document: object, now: datetime, overrides: Mapping[str, object] | None = None) -> Question:
+        """`overrides` are parameters that were given outside the document."""
+        kind = document.get("resourceType") if isinstance(document, dict) else None
+        if kind not in ("Bundle", "Parameters"):
+            raise InvalidInput.at("resourceType", "Send a Bundle, or Parameters that hold one.")
+        root = Element(document, kind)
+        bundles, options = _parameters(root) if kind == "Parameters" else ([root], {})
+        return self.question(bundles, options | dict(overrides or {}), now)
+
+    def question(
+        self, resources: list[Element], options: Mapping[str, object], now: datetime, *, current_of: str | None = None
+    ) -> Question:
+        """With `current_of`, that patient must be in a stay that the model is for, or `NoStay` is raised."""
+        contents, clock = Contents(resources), TimeReader(self.settings.timezone)
+        given = Element({name: options.get(name) for name in ("encounter", "as_of", "admitted_at")}, "Parameters")
+        patient_id, patient = find_patient(contents, current_of)
+        encounter = choose_encounter(contents, given.text("encounter") or None)
+        if current_of and not encounter:
+            raise NoStay.at("encounter", "The patient has no Encounter in progress.")
+        encounter_id, same_stay = _encounter_ids(contents, encounter, given.text("encounter"))
+        request = {name: options[name] for name in ("model", "task", "samples", "purpose") if name in options}
+        request |= {"patient_id": patient_id, "encounter_id": encounter_id or NO_ENCOUNTER, "events": []}
+        model = self.catalogue.choose(validate(PredictionRequest, request))
+        entries, results = self._entries(contents, same_stay, clock)
+
+        warnings = []
+        as_of, admitted_at = (_exact(given, name, clock) for name in ("as_of", "admitted_at"))
+        latest = to_micros(now) + self.settings.clock_skew_seconds * 1_000_000 if as_of is None else as_of
+        stay = Stay()
+        if encounter:
+            stay = find_stay(contents, encounter, self.code_map, clock, latest)
+            in_intensive_care = bool(INTENSIVE_CARE.search(model.manifest.clock))
+            if current_of and in_intensive_care and not (stay.intensive and stay.start is not None):
+                message = "None is a unit of intensive care with a period. If one is, map its ward in the code map."
+                raise NoStay.at(f"{encounter.path}.location", message)
+            ends = (encounter["period"].time("end", clock), stay.end if in_intensive_care and stay.intensive else None)
+            stay = replace(stay, end=min((each for each in ends if each is not None), default=None))
+            if admitted_at is None and in_intensive_care and stay.intensive:
+                admitted_at = stay.start
+            if admitted_at is None:
+                admitted_at = encounter["period"].time("start", clock, day_ends=False)
+                warnings += [_ASSUMED_ADMISSION] if in_intensive_care and admitted_at is not None else []
+        if as_of is None and stay.end is None and len(resources) == 1:
+            as_of = resources[0].time("timestamp", clock)
+        if as_of is None:
+            latest = min(latest, latest if stay.end is None else stay.end)
+            as_of = max((each for each in _moments(entries) if each <= latest), default=min(latest, to_micros(now)))
+            as_of = as_of if admitted_at is None else max(as_of, admitted_at)
+            warnings.append(DEFAULT_AS_OF)
+        ended = stay.end is not None and stay.end < as_of
+        if current_of and encounter and (ended or (stay.end is None and encounter.word("status") == "finished")):
+            raise NoStay.at("encounter", "The stay that the model is for has ended.")
+        mark_superseded(results, as_of)
+        if admitted_at is None:
+            known = (each.time for each in entries if not each.left_out and each.available_at <= as_of)
+            admitted_at = min(min(known, default=as_of), as_of)
+            warnings.append(DEFAULT_ADMITTED_AT)
+        if not encounter_id:
+            request["purpose"] = "trial"
+            warnings.append(_NO_ENCOUNTER)
+        warnings += [_AFTER_STAY] * ended + [ASSUMED_UTC] * clock.assumed_utc
+        warnings += bounds_read(sum(each.bounded for each in entries if not each.left_out))
+
+        request |= {
+            "admitted_at": to_datetime(admitted_at).isoformat(),
+            "as_of": to_datetime(as_of).isoformat(),
+            "context": context_of(patient) | {"care_unit": stay.ward},
+            "display": {"bed": stay.bed} if stay.bed else None,
+        }
+        question = read_request(request, self.settings, now, self.code_map)
+        translation = Translation(entries, self.code_map, as_of)
+        events, origins = translation.run(self.settings.max_events, model.encoder.vocabulary)
+        return replace(
+            question,
+            timeline=replace(question.timeline, events=events),
+            warnings=tuple(warnings),
+            origins=replace(origins, unused_resources=contents.unused()),
+        )
+
+    def _entries(self, contents: Contents, same_stay: set[str], clock: TimeReader) -> tuple[list[Entry], list[Result]]:
+        entries: list[Entry] = []
+        results = []
+        for resource in contents.resources:
+            if resource.kind == "Observation":
+                results.append(read_observation(resource, contents, clock))
+                own = results[-1].entries
+            elif resource.kind == "Procedure":
+                own = [read_procedure(resource, clock)]
+            elif resource.kind in MEDICATIONS:
+                own = [read_medication(resource, contents, clock)]
+            elif resource.kind == "DocumentReference":
+                own = [read_note(resource, clock, self.settings.max_text_bytes)]
+            else:
+                continue
+            contents.note_read(resource)
+            if (named := _encounters_of(resource, contents)) and not named & same_stay:
+                for entry in own:
+                    entry.left_out = "other_encounter"
+            entries += own
+            if len(entries) > self.settings.max_events:
+                message = f"More than the limit of {self.settings.max_events:,} events. Send the model's window only."
+                raise InvalidInput.at("Bundle", message)
+        return entries, results
+
+
+def _exact(given: Element, name: str, clock: TimeReader) -> int | None:
+    return clock.read(text, name) if (text := given.text(name)) else None
+
+
+def _moments(entries: list[Entry]) -> Iterable[int]:
+    for entry in (entry for entry in entries if entry.left_out not in ("other_encounter", "no_time", "withdrawn")):
+        yield from (max(entry.time, entry.available_at), entry.until or entry.time)
+
+
+def _encounters_of(resource: Element, contents: Contents) -> set[str]:
+    if resource.kind == "DocumentReference":
+        references = resource["context"].each("encounter")
+    else:
+        references = [resource["encounter"], resource["context"]]
+    return {contents.target(each, resource) for each in references if each} - {""}
+
+
+def _encounter_ids(contents: Contents, encounter: Element | None, named: str) -> tuple[str, set[str]]:
+    """The stay's ID, and the IDs that a resource of that stay may refer to."""
+    if encounter:
+        return contents.identity(encounter), family(contents, encounter)
+    if named := contents.target(Element({"reference": named}, "encounter"), Element(None, "")):
+        return named, {named}
+    kinds = ("Observation", "Procedure", "DocumentReference", *MEDICATIONS)
+    found = {
+        each for kind in kinds for resource in contents.of_type(kind) for each in _encounters_of(resource, contents)
+    }
+    if len(found) > 1:
+        message = f"The resources refer to {len(found)} encounters. Name one in the parameter `encounter`."
+        raise InvalidInput.at("encounter", message)
+    return next(iter(found), ""), found
+
+
+def _parameters(root: Element) -> tuple[list[Element], dict[str, object]]:
+    bundles, options = [], {}
+    names = {fold_header(name): name for name in PARAMETERS}
+    for parameter in root.each("parameter"):
+        if parameter["resource"].kind == "Bundle":
+            bundles.append(parameter["resource"])
+            continue
+        if (name := names.get(fold_header(parameter.text("name")[:64]))) is None:
+            hint = suggestion(parameter.text("name"), PARAMETERS) or f" Parameters: {', '.join(PARAMETERS)}."
+            raise parameter.error("name", f"Unknown parameter.{hint}")
+        values = [value for field, value in parameter.data.items() if field.startswith("value")]
+        if name == "bundle" or name in options or len(values) != 1:
+            raise parameter.error("", "Give each parameter once, with one value; and `bundle` with a Bundle.")
+        options[name] = parameter["valueReference"].text("reference") or values[0]
+    if not bundles:
+        raise root.error("parameter", "There is no Bundle. Send it as the `resource` of the parameter `bundle`.")
+    return bundles, options

@@ -1,0 +1,149 @@
+"""Which encounter is meant, and when and where its stay in intensive care began."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from wardcast.code_map import CodeMap
+from wardcast.errors import InvalidInput
+from wardcast.fhir.contents import Contents
+from wardcast.fhir.elements import LONGEST_CODE, Element
+from wardcast.times import HOUR, TimeReader
+
+INTENSIVE_CARE = re.compile(r"\b(\w{0,5}icu|ccu|csru|itu)\b|(intensive|critical|coronary) care", re.IGNORECASE)
+_NOT_INTENSIVE = re.compile(r"step.?down|\bnon.?icu|post.?icu|\b[np]icu|pedn?icu|neonat|pa?ediatric", re.IGNORECASE)
+_OUTPATIENT = ("amb", "hh", "vr", "fld", "prenc")
+_NEVER_HAPPENED = ("planned", "cancelled", "entered-in-error")
+# A move between beds or units leaves a gap in the record, but is not a new admission.
+_LONGEST_TRANSFER = 6 * HOUR
+_DEEPEST = 8
+
+
+class NoStay(InvalidInput):
+    """The patient is not in a stay that the model is for."""
+
+
+@dataclass(frozen=True)
+class Stay:
+    start: int | None = None
+    end: int | None = None
+    ward: str | None = None
+    bed: str | None = None
+    intensive: bool = False
+
+
+def choose_encounter(contents: Contents, named: str | None) -> Element | None:
+    """The one that is named, the only one, or the only one in progress. None where the Bundle holds none."""
+    encounters = {contents.identity(each): each for each in contents.of_type("Encounter")}
+    if not encounters:
+        return None
+    if named:
+        if (found := encounters.get(named) or contents.resolve(_reference(named), Element(None, ""))) is None:
+            raise NoStay.at("encounter", "The Bundle has no Encounter with this id. Add it, or name one that it has.")
+        candidates = [found]
+    elif len(encounters) == 1:
+        candidates = list(encounters.values())
+    else:
+        current = [each for each in encounters.values() if each.word("status") == "in-progress"]
+        # A unit's stay may be an Encounter of its own within the hospital's.
+        wholes = {contents.target(each["partOf"], each) for each in current}
+        candidates = [each for each in current if contents.identity(each) not in wholes]
+        candidates = [each for each in candidates if each["class"].word("code") not in _OUTPATIENT] or candidates
+    if len(candidates) != 1:
+        message = (
+            f"The Bundle has {len(encounters)} Encounters, and {len(candidates) or 'none'} in progress. "
+            "Name one in the parameter `encounter`."
+        )
+        raise (InvalidInput if candidates else NoStay).at("encounter", message)
+    [encounter] = candidates
+    if encounter.kind != "Encounter" or encounter.word("status") in _NEVER_HAPPENED:
+        raise NoStay.at("encounter", "It is planned, cancelled or entered in error. Name one that took place.")
+    if encounter["class"].word("code") in _OUTPATIENT:
+        raise NoStay.at(f"{encounter.path}.class", "This is an outpatient visit. The models are for hospital stays.")
+    contents.note_read(encounter)
+    return encounter
+
+
+def family(contents: Contents, encounter: Element) -> set[str]:
+    """The IDs of the encounters that are part of the same hospital stay as this one."""
+
+    def lineage(of: Element) -> set[str]:
+        chain = list(_ancestry(contents, of))
+        return {*map(contents.identity, chain), contents.target(chain[-1]["partOf"], chain[-1])} - {""}
+
+    own = lineage(encounter)
+    return own.union(*(found for each in contents.of_type("Encounter") if (found := lineage(each)) & own))
+
+
+def find_stay(contents: Contents, encounter: Element, code_map: CodeMap, clock: TimeReader, as_of: int) -> Stay:
+    """The latest unbroken time in intensive care that began by `as_of`; without one, the latest place."""
+    places = []
+    for entry in encounter.each("location"):
+        if entry.word("status") not in ("planned", "reserved"):
+            place = _place(contents, entry, encounter, code_map, clock)
+            if place.start is None or place.start <= as_of:
+                places.append(place)
+    places.sort(key=lambda place: (place.start is not None, place.start or 0))
+    intensive = [place for place in places if place.intensive]
+    if not (run := intensive or places[-1:]):
+        return Stay()
+    first = latest = run[-1]
+    for earlier in reversed(run[:-1]):
+        if earlier.start is None or first.start is None:
+            break
+        ended = earlier.end or next((each.start for each in places if (each.start or 0) > earlier.start), first.start)
+        if (ended or 0) + _LONGEST_TRANSFER < first.start:
+            break
+        first = earlier
+    current = [place for place in places if (place.start or 0) >= (first.start or 0)]
+    ends = [place.end for place in current if place.intensive == latest.intensive]
+    # A record that lacks the end still shows the move, by a later ward that is not intensive.
+    moved = (
+        each.start for each in current if each.ward and not each.intensive and (each.start or 0) > (latest.start or 0)
+    )
+    end = next(moved, None) if latest.end is None else max(filter(None, ends))
+    bed = next((place.bed for place in reversed(current) if place.bed), None)
+    return Stay(first.start, end, latest.ward, bed, latest.intensive)
+
+
+def _place(contents: Contents, entry: Element, encounter: Element, code_map: CodeMap, clock: TimeReader) -> Stay:
+    reference = entry["location"]
+    location = contents.resolve(reference, encounter)
+    chain = list(_ancestry(contents, location)) if location else []
+    is_bed = any(code.endswith("|bd") for each in (entry, *chain[:1]) for code in each["physicalType"].codes())
+    names = [each.text("name") for each in chain] + [reference.text("display")]
+    types = [
+        spelling.rpartition("|")[2] for each in chain for kind in each.each("type") for spelling in kind.spellings()
+    ]
+    ids = [contents.identity(each) for each in chain] + [contents.target(reference, encounter)]
+    for each in chain:
+        contents.note_read(each)
+    names = [name[:LONGEST_CODE] for name in names if name]
+    bed = names[0] if is_bed and names else None
+    wards = [name for name in names if name != bed]
+    if mapped := next((name[:LONGEST_CODE] for name in (*names, *ids) if code_map.ward(name)), None):
+        ward: str | None = mapped
+        intensive = _intensive(code_map.ward(mapped) or "")
+    else:
+        ward = next(filter(_intensive, (*wards, *([] if wards else (*types, *ids)))), wards[0] if wards else None)
+        intensive = any(map(_intensive, (*names, *types, ward or ""))) and not any(map(_NOT_INTENSIVE.search, names))
+    period = entry["period"]
+    start, end = period.time("start", clock, day_ends=False), period.time("end", clock)
+    return Stay(start, end, ward and ward[:LONGEST_CODE], bed, intensive)
+
+
+def _intensive(name: str) -> bool:
+    return bool(INTENSIVE_CARE.search(name)) and not _NOT_INTENSIVE.search(name)
+
+
+def _ancestry(contents: Contents, resource: Element) -> Iterator[Element]:
+    found: Element | None = resource
+    for _ in range(_DEEPEST):
+        if found is None:
+            return
+        yield found
+        found = contents.resolve(found["partOf"], found)
+
+
+def _reference(address: str) -> Element:
+    return Element({"reference": address}, "encounter")
