@@ -46,6 +46,11 @@ def _plain(text: str) -> str:
     return " ".join(text.lower().split())
 
 
+def is_blank(text: str) -> bool:
+    """Empty, or one of the words that databases and spreadsheets write for nothing."""
+    return text.strip().lower() in BLANKS
+
+
 def flag(text: str) -> bool | None:
     if (text := _plain(text)) not in BLANKS and text not in _FLAGS:
         raise ValueError("It is neither yes nor no. Write 1 or 0, or leave it empty.")

@@ -91,7 +91,7 @@ class Sheet:
         max_bytes: int | None = None,
     ) -> None:
         """`renamed` gives the file's own heading for a column. `max_bytes` bounds the size once decompressed."""
-        self._source, self._renamed = source, dict(renamed or {})
+        self._source, self.renamed = source, dict(renamed or {})
         self.name = name or (source.name if isinstance(source, Path) else "The file")
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
         self.encoding = self._find_encoding(encoding, max_bytes)
@@ -102,10 +102,10 @@ class Sheet:
                 raise InvalidInput.at(self.name, f"It has the column {heading} twice. Rename or remove one.")
 
     def heading(self, column: str) -> str:
-        return self._renamed.get(column, column)
+        return self.renamed.get(column, column)
 
     def place(self, column: str) -> int | None:
-        return self._places.get(fold_header(self._renamed.get(column, column)))
+        return self._places.get(fold_header(self.renamed.get(column, column)))
 
     def __contains__(self, column: str) -> bool:
         return self.place(column) is not None

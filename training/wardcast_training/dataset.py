@@ -1,4 +1,4 @@
-"""A prepared data set: MEDS, with a table of encounters and a card beside it. See docs/formats.md."""
+"""A prepared data set: MEDS, with a table of encounters and a card beside it. See docs/data.md."""
 
 import hashlib
 import json
@@ -156,10 +156,11 @@ def write_dataset(out: Path, card: Card, encounters: pl.DataFrame, events: pl.La
         for (split, number), rows in encounters.group_by("split", "shard"):
             # MEDS keeps a subject together and in time order; the other keys make the file the same on every run.
             order = ["subject_id", "time", *(name for name in EVENT_COLUMNS if name != "time")]
-            own = pl.scan_parquet(staged, glob=False).join(
-                rows.lazy().select("encounter_id", "subject_id"), "encounter_id"
+            own = pl.scan_parquet(staged, glob=False).filter(
+                pl.col("encounter_id").is_in(rows["encounter_id"].implode())
             )
-            table = own.sort(order).select(order).collect(engine="streaming")
+            table = own.collect(engine="streaming").join(rows.select("encounter_id", "subject_id"), "encounter_id")
+            table = table.select(order).sort(order)
             codes.update(table["code"].unique())
             _write(table, draft / "data" / split / f"{number}.parquet", meds.DataSchema)
         staged.unlink()

@@ -2,9 +2,11 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+
+from wardcast.cells import DateOrder, DecimalMark
 
 if TYPE_CHECKING:
     from wardcast_training.dataset import Dataset
@@ -23,6 +25,7 @@ HeldOutAfter = Annotated[
     datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Hold out the patients first admitted after this day.")
 ]
 HeldOutSite = Annotated[list[str] | None, typer.Option(help="Hold out this site. Repeat it for several.")]
+Clock = Annotated[Literal["hospital", "icu"], typer.Option(help="The admission that hours are counted from.")]
 CcsFile = Annotated[
     list[Path] | None,
     typer.Option(exists=True, dir_okay=False, help="AHRQ's own CCS table for ICD-9-CM or ICD-10-CM. Repeat for both."),
@@ -54,6 +57,46 @@ def physionet2012(
 
 
 @app.command()
+def mimic3(
+    path: Tables,
+    out: Out,
+    clock: Clock = "hospital",
+    prediction_hour: PredictionHour = 24,
+    window_hours: WindowHours = 48,
+    lookback_hours: LookbackHours = 24,
+    seed: Seed = 0,
+    held_out_after: HeldOutAfter = None,
+    held_out_site: HeldOutSite = None,
+    ccs_file: CcsFile = None,
+) -> None:
+    """MIMIC-III, or its demo."""
+    from wardcast_training.sources import assembly, ccs, mimic
+
+    study = _study(prediction_hour, window_hours, lookback_hours, seed, held_out_after, held_out_site)
+    announce(assembly.assemble(mimic.read(path, mimic.MIMIC_3, study, ccs.load_ccs(ccs_file or ()), clock), study, out))
+
+
+@app.command()
+def mimic4(
+    path: Tables,
+    out: Out,
+    clock: Clock = "hospital",
+    prediction_hour: PredictionHour = 24,
+    window_hours: WindowHours = 48,
+    lookback_hours: LookbackHours = 24,
+    seed: Seed = 0,
+    held_out_after: HeldOutAfter = None,
+    held_out_site: HeldOutSite = None,
+    ccs_file: CcsFile = None,
+) -> None:
+    """MIMIC-IV, or its demo."""
+    from wardcast_training.sources import assembly, ccs, mimic
+
+    study = _study(prediction_hour, window_hours, lookback_hours, seed, held_out_after, held_out_site)
+    announce(assembly.assemble(mimic.read(path, mimic.MIMIC_4, study, ccs.load_ccs(ccs_file or ()), clock), study, out))
+
+
+@app.command()
 def eicu(
     path: Tables,
     out: Out,
@@ -70,6 +113,68 @@ def eicu(
 
     study = _study(prediction_hour, window_hours, lookback_hours, seed, held_out_after, held_out_site)
     announce(assembly.assemble(eicu.read(path, study, ccs.load_ccs(ccs_file or ())), study, out))
+
+
+@app.command()
+def meds(
+    path: Annotated[Path, typer.Argument(help="The root of a MEDS data set, or a data set that wardcast prepared.")],
+    out: Out,
+    admission_code: Annotated[str, typer.Option(help="How the codes of admissions begin.")] = "HOSPITAL_ADMISSION",
+    discharge_code: Annotated[str, typer.Option(help="How the codes of discharges begin.")] = "HOSPITAL_DISCHARGE",
+    diagnosis_code: Annotated[str | None, typer.Option(help="How the codes of primary diagnoses begin.")] = None,
+    prediction_hour: Annotated[float | None, typer.Option(help="Default: a prepared data set's own, or 24.")] = None,
+    window_hours: Annotated[float | None, typer.Option(max=8760, help="Default: its own, or 48.")] = None,
+    lookback_hours: Annotated[float | None, typer.Option(min=0, max=8760, help="Default: its own, or 24.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Split afresh with this seed. Default: keep its splits.")] = None,
+    held_out_after: HeldOutAfter = None,
+    held_out_site: HeldOutSite = None,
+    ccs_file: CcsFile = None,
+) -> None:
+    """A data set in the Medical Event Data Standard."""
+    from wardcast_training.dataset import CARD, Dataset
+    from wardcast_training.sources import assembly, ccs, meds
+
+    prepared = Dataset(path) if (path / CARD).is_file() else None
+    usual = prepared.card if prepared else assembly.Study()
+    window = usual.window_hours if window_hours is None else window_hours
+    hour = min(usual.prediction_hour, window) if prediction_hour is None else prediction_hour
+    lookback = usual.lookback_hours if lookback_hours is None else lookback_hours
+    study = _study(hour, window, lookback, seed or 0, held_out_after, held_out_site)
+    categories, keep = ccs.load_ccs(ccs_file or ()), seed is None and not (held_out_after or held_out_site)
+    if prepared:
+        source = meds.read_prepared(prepared, study, categories, keep_splits=keep)
+    else:
+        anchors = meds.Anchors(admission_code, discharge_code, diagnosis_code)
+        source = meds.read(path, anchors, categories, study.seed, keep_splits=keep)
+    announce(assembly.assemble(source, study, out))
+
+
+@app.command()
+def csv(
+    path: Annotated[Path, typer.Argument(help="The folder with encounters.csv and events.csv, plain or gzipped.")],
+    out: Out,
+    mapping: Annotated[Path | None, typer.Option(help="A TOML file that names your files, columns and codes.")] = None,
+    date_order: Annotated[DateOrder | None, typer.Option(help="For dates like 01/02/2026.")] = None,
+    decimal: Annotated[DecimalMark | None, typer.Option(help="For numbers like 1,234.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="Default: UTF-8, UTF-16 or Windows-1252, as found.")] = None,
+    timezone: Annotated[
+        str | None, typer.Option(envvar="WARDCAST_TIMEZONE", help="For times without an offset, like Europe/Oslo.")
+    ] = None,
+    prediction_hour: PredictionHour = 24,
+    window_hours: WindowHours = 48,
+    lookback_hours: LookbackHours = 24,
+    seed: Seed = 0,
+    held_out_after: HeldOutAfter = None,
+    held_out_site: HeldOutSite = None,
+    ccs_file: CcsFile = None,
+) -> None:
+    """A hospital's own export: a table of encounters and a table of events."""
+    from wardcast_training.sources import assembly, ccs, export
+    from wardcast_training.sources.export_layout import Export, load_layout, zone_named
+
+    study = _study(prediction_hour, window_hours, lookback_hours, seed, held_out_after, held_out_site)
+    files = Export(path, load_layout(mapping), date_order, decimal, encoding, zone_named(timezone))
+    announce(assembly.assemble(export.read(files, ccs.load_ccs(ccs_file or ())), study, out))
 
 
 def _study(

@@ -24,7 +24,7 @@ from wardcast_training.dataset import (
 )
 from wardcast_training.ledger import TableCount
 from wardcast_training.progress import say, track
-from wardcast_training.sources import limitation
+from wardcast_training.sources import leaks
 from wardcast_training.sources.ccs import Ccs
 from wardcast_training.sources.tables import ROW, Table
 from wardcast_training.splits import assign_splits
@@ -33,6 +33,8 @@ REASON = "reason"
 DEATH_IN_HOSPITAL = "Death before discharge from the hospital"
 NOT_VALIDATED = "It has not been validated outside this data set, and is not a medical device."
 GLASGOW_PARTS = ("GCS/eyes", "GCS/verbal", "GCS/motor")
+NO_NUMBER = (pl.col("numeric_value").is_null(), "no number")
+UNMAPPED = (pl.col("code").is_null(), "not a mapped measurement")
 _BATCH_COLUMNS = {**EVENT_COLUMNS, ROW: pl.Int64, REASON: pl.String, "patient_id": pl.String}
 
 
@@ -92,6 +94,15 @@ def reasons(*rules: tuple[pl.Expr, str]) -> pl.Expr:
     return pl.coalesce(pl.when(applies).then(pl.lit(reason)) for applies, reason in rules).alias(REASON)
 
 
+def end_of_day(day: pl.Expr) -> pl.Expr:
+    """Only then is an event that has a date and no time surely known."""
+    return day.dt.truncate("1d") + pl.duration(days=1, seconds=-1)
+
+
+def whole_years(born: pl.Expr, day: pl.Expr) -> pl.Expr:
+    return day.dt.year() - born.dt.year() - (day.dt.strftime("%m%d") < born.dt.strftime("%m%d")).cast(pl.Int32)
+
+
 def count_rows(table: str, rows: pl.DataFrame) -> TableCount:
     return _count(table, Counter(dict(rows[REASON].value_counts().iter_rows())))
 
@@ -123,8 +134,6 @@ def _listed(rows: pl.DataFrame, study: Study) -> pl.DataFrame:
         (pl.col("patient_id").is_null() | pl.col("encounter_id").is_null(), "no patient or encounter ID"),
         (pl.col("admitted_at").is_null(), "no admission time"),
         (pl.col("ended_at") < pl.col("admitted_at"), "ended before admission"),
-        # With no end, a cut after the death would look like one before it.
-        (pl.col("died") & pl.col("ended_at").is_null(), "a death with no time or discharge time"),
     )
     stay = (pl.col("ended_at") - pl.col("admitted_at")).dt.total_seconds() / 86400
     rows = rows.with_columns(
@@ -158,7 +167,7 @@ def _stage(stream: Stream, windows: pl.DataFrame, folder: Path) -> TableCount:
     fates = Counter[str | None]()
     number = sum(1 for _ in folder.iterdir())
     for batch in track(stream.batches, f"Reading {stream.table}"):
-        judged = _judged(batch.select(conforming(batch.columns, _BATCH_COLUMNS)), windows)
+        judged = _judged(batch.with_columns(conforming(batch.columns, _BATCH_COLUMNS)).select(*_BATCH_COLUMNS), windows)
         if len(used := judged.filter(pl.col(REASON).is_null())):
             used.select(*EVENT_COLUMNS).write_parquet(folder / f"{number}.parquet")
             number += 1
@@ -181,11 +190,19 @@ def _judged(events: pl.DataFrame, windows: pl.DataFrame) -> pl.DataFrame:
         (pl.col("code").is_null(), "no code"),
     )
     events = events.with_columns(pl.coalesce(REASON, untimely))
-    text = pl.when(pl.col(REASON).is_null()).then("text_value")
-    events = events.with_columns(text_value=limitation.without_full_code(text))
-    codes = events.select(pl.col("code").unique()).filter(limitation.limits_treatment(pl.col("code")))["code"]
-    limited = pl.col("code").is_in(codes.implode()) | limitation.limits_treatment(pl.col("text_value"))
-    return events.with_columns(pl.coalesce(REASON, reasons((limited, limitation.REASON))))
+    written = pl.when(pl.col(REASON).is_null()).then("text_value").replace("", None)
+    events = events.with_columns(text_value=leaks.without_routine_lines(written))
+    code = pl.col("code")
+    barred = events.select(code.unique()).with_columns(
+        barred=reasons(
+            (leaks.states_a_label(code), leaks.AFTER_THE_STAY), (leaks.limits_treatment(code), leaks.LIMITATION)
+        )
+    )
+    worded = reasons(
+        (leaks.limits_treatment(pl.col("text_value")), leaks.LIMITATION),
+        (pl.col("text_value") == "", "only a code status or a diagnosis"),
+    )
+    return events.join(barred, "code", how="left").with_columns(pl.coalesce(REASON, "barred", worded))
 
 
 def _placed(events: pl.DataFrame, windows: pl.DataFrame) -> pl.DataFrame:
@@ -212,14 +229,16 @@ def _placed(events: pl.DataFrame, windows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _glasgow_totals(events: pl.LazyFrame) -> pl.DataFrame:
-    """Only where all three parts were charted for one time, once each."""
+    """Only where all three parts were charted for one time, once each, and no total was."""
     parts = events.filter(pl.col("code").is_in(GLASGOW_PARTS) & pl.col("numeric_value").is_not_null())
+    charted = events.filter(code="GCS").select("encounter_id", "time")
     totals = (
         parts.group_by("encounter_id", "time", "code", "numeric_value")
         .agg(pl.col("available_at").min())
         .group_by("encounter_id", "time")
         .agg(pl.col("numeric_value").sum(), pl.col("available_at").max(), pl.col("code").n_unique(), pl.len())
         .filter(code=len(GLASGOW_PARTS), len=len(GLASGOW_PARTS))
+        .join(charted, ["encounter_id", "time"], how="anti")
         .with_columns(code=pl.lit("GCS"), unit=pl.lit("{score}"), text_value=None)
     )
     return totals.select(conforming(list(EVENT_COLUMNS), EVENT_COLUMNS)).collect(engine="streaming")

@@ -7,7 +7,7 @@ from functools import partial
 import polars as pl
 
 from wardcast_training.sources import drugs
-from wardcast_training.sources.assembly import reasons
+from wardcast_training.sources.assembly import NO_NUMBER, UNMAPPED, reasons
 from wardcast_training.sources.mappings import named
 from wardcast_training.sources.tables import ROW, Columns, Folder, Table
 
@@ -30,8 +30,6 @@ _TREATMENTS = {
 # Notes are pick lists. The other parts name diagnoses (`Sepsis - evaluation and management`) or set up the screen.
 _NOTE_PARTS = r"/Social History / Family History/|/Operative Status/|/Catheter Insertion/|/Review Of Systems/Systems/"
 _NOTE_SETTINGS = r"Obtain Options|/Print "
-_NO_NUMBER = (pl.col("numeric_value").is_null(), "no number")
-_UNMAPPED = (pl.col("code").is_null(), "not a mapped measurement")
 
 
 def at(offset: str) -> pl.Expr:
@@ -66,7 +64,7 @@ def readers(folder: Folder) -> Iterator[tuple[Table, Reader]]:
 def _labs(rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.rename({"labresult": "numeric_value", "labmeasurenamesystem": "unit"})
     rows = named(rows, "eicu-lab", pl.col("labname").str.to_lowercase(), "LAB/" + pl.col("key"))
-    return rows.with_columns(reasons(_NO_NUMBER), time=at("labresultoffset"), available_at=at("labresultrevisedoffset"))
+    return rows.with_columns(reasons(NO_NUMBER), time=at("labresultoffset"), available_at=at("labresultrevisedoffset"))
 
 
 def _drugs_by_hicl(medication: Table) -> dict[str, str]:
@@ -119,18 +117,18 @@ def _vitals(columns: tuple[str, ...], rows: pl.DataFrame) -> pl.DataFrame:
     )
     # One empty cell is kept of each row, so that a row with no value is still counted.
     values = values.filter(pl.col("numeric_value").is_not_null() | (pl.col("variable") == columns[0]))
-    return named(values.with_columns(unit=None), "eicu-vital", pl.col("variable")).with_columns(reasons(_NO_NUMBER))
+    return named(values.with_columns(unit=None), "eicu-vital", pl.col("variable")).with_columns(reasons(NO_NUMBER))
 
 
 def _charted(rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.with_columns(numeric_value=pl.col("nursingchartvalue").cast(pl.Float64, strict=False), unit=None)
     return named(rows, "eicu-nurse", pl.col("nursingchartcelltypevalname").str.to_lowercase()).with_columns(
-        reasons(_UNMAPPED, _NO_NUMBER), time=at("nursingchartoffset"), available_at=at("nursingchartentryoffset")
+        reasons(UNMAPPED, NO_NUMBER), time=at("nursingchartoffset"), available_at=at("nursingchartentryoffset")
     )
 
 
 def _outputs(rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.with_columns(numeric_value="cellvaluenumeric", unit=None)
     return named(rows, "eicu-output", pl.col("celllabel").str.to_lowercase()).with_columns(
-        reasons(_UNMAPPED, _NO_NUMBER), time=at("intakeoutputoffset"), available_at=at("intakeoutputentryoffset")
+        reasons(UNMAPPED, NO_NUMBER), time=at("intakeoutputoffset"), available_at=at("intakeoutputentryoffset")
     )

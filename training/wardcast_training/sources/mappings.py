@@ -5,6 +5,10 @@ from importlib.resources import files
 
 import polars as pl
 
+from wardcast.terminology import bare_code, icu_terminology
+
+PULSE_OXIMETRY = "VITAL/spo2"
+
 
 @cache
 def packaged_table(name: str) -> pl.DataFrame:
@@ -26,3 +30,15 @@ def named(rows: pl.DataFrame, source: str, key: pl.Expr, otherwise: pl.Expr | No
     fraction = (pl.col("code") == "FiO2") & (pl.col("numeric_value") <= 1)
     unit = pl.when(fraction).then(pl.lit("1")).otherwise(pl.coalesce("true_unit", "unit"))
     return rows.with_columns(code=pl.coalesce("code", otherwise), unit=unit)
+
+
+def known_code(code: str) -> str | None:
+    """wardcast's name for a LOINC code, or for one of its own names in another letter case."""
+    if measurement := icu_terminology().find(code):
+        return measurement.name
+    return _other_loinc().get(bare_code(code))
+
+
+@cache
+def _other_loinc() -> dict[str, str]:
+    return dict(measurements("loinc").select("key", "code").iter_rows())

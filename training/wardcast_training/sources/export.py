@@ -1,0 +1,100 @@
+"""A hospital's own export: a table of encounters and a table of events, as a database or a spreadsheet saved them."""
+
+import itertools
+from collections.abc import Iterator
+from functools import lru_cache
+
+import polars as pl
+
+from wardcast.cells import is_blank
+from wardcast.spreadsheets import Row, Sheet, fold_header
+from wardcast.terminology import fold_code
+from wardcast_training.dataset import SCORE_PREFIX
+from wardcast_training.progress import say
+from wardcast_training.sources.assembly import REASON, Source, Stream
+from wardcast_training.sources.ccs import Ccs
+from wardcast_training.sources.export_encounters import read_encounters
+from wardcast_training.sources.export_layout import COLUMNS, Export, TableName
+from wardcast_training.sources.mappings import known_code
+from wardcast_training.sources.tables import ROW
+
+ROWS_IN_A_BATCH = 50_000
+_EVENT_SCHEMA = {
+    ROW: pl.Int64,
+    "encounter_id": pl.String,
+    "time": pl.Int64,
+    "available_at": pl.Int64,
+    "code": pl.String,
+    "numeric_value": pl.Float64,
+    "unit": pl.String,
+    "text_value": pl.String,
+    REASON: pl.String,
+}
+_LARGEST = 1e30
+
+
+def read(export: Export, ccs: Ccs) -> Source:
+    stays = export.sheet("encounters", ["patient_id", "encounter_id", "admitted_at"])
+    events = export.sheet("events", ["encounter_id", "time", "code"])
+    _say_how_read("encounters", stays)
+    _say_how_read("events", events)
+    encounters = read_encounters(stays, export, ccs)
+    unstored = "The export does not say when results were stored, so they count from their own time: too early."
+    return Source(
+        name=export.layout.name,
+        credit="The hospital's own data.",
+        population=export.layout.population,
+        clock=export.layout.clock,
+        table="encounters",
+        encounters=encounters,
+        streams=[Stream("events", _events(events, export, set(encounters["encounter_id"])))],
+        ccs=ccs,
+        limits=() if "available_at" in events else (unstored,),
+    )
+
+
+def _say_how_read(table: TableName, sheet: Sheet) -> None:
+    """A misspelt optional column would otherwise vanish without a word."""
+    used = {sheet.place(column) for column in (*COLUMNS[table], *sheet.renamed)}
+    scores = SCORE_PREFIX.strip("_") if table == "encounters" else None
+    unused = [
+        heading
+        for place, heading in enumerate(sheet.header)
+        if heading and place not in used and not (scores and fold_header(heading).startswith(scores))
+    ]
+    if unused:
+        say(f"{sheet.name}: these columns are not read: {', '.join(unused)}. To read one, name it in --mapping.")
+    if sheet.encoding == "cp1252":
+        say(f"{sheet.name} is not UTF-8, so it is read as Windows-1252. For another encoding, use --encoding.")
+
+
+def _events(sheet: Sheet, export: Export, encounters: set[str]) -> Iterator[pl.DataFrame]:
+    time, stored = (
+        sheet.times(name, export.clock, export.date_order, day_ends=True) for name in ("time", "available_at")
+    )
+    value = sheet.numbers("value", export.decimal, or_text=True)
+    own_codes = {fold_code(theirs): ours for theirs, ours in export.layout.codes.items()}
+    without_zeros = {each.lstrip("0") for each in encounters}
+
+    @lru_cache(maxsize=65536)
+    def code_of(written: str) -> str | None:
+        code = own_codes.get(fold_code(written), written)
+        return known_code(code) or code or None
+
+    def event(row: Row) -> tuple[object, ...]:
+        encounter = row.identifier("encounter_id") if row["encounter_id"] else None
+        if encounter and encounter not in encounters and encounter.removesuffix(".0").lstrip("0") in without_zeros:
+            raise row.error(
+                "encounter_id",
+                "It matches an encounter only as a number: one table has lost its leading zeros. Export IDs as text.",
+            )
+        number = value(row)
+        # Kept without its value, `<0.01` or `negative` would read as a bare code: present.
+        unread = not is_blank(row["value"]) if number is None else abs(number) > _LARGEST
+        unit, text = (None if is_blank(row[name]) else row[name] for name in ("unit", "text"))
+        reason = "a value that is not a number" if unread else None
+        return row.line, encounter, time(row), stored(row), code_of(row["code"]), number, unit, text, reason
+
+    events = map(event, sheet)
+    while batch := list(itertools.islice(events, ROWS_IN_A_BATCH)):
+        yield pl.DataFrame(batch, schema=_EVENT_SCHEMA, orient="row")

@@ -1,0 +1,121 @@
+"""MIMIC's tables of events. Diagnoses, procedures, DRGs and discharge summaries are never read as inputs."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import polars as pl
+
+from wardcast_training.sources import drugs
+from wardcast_training.sources.assembly import NO_NUMBER, REASON, UNMAPPED, Stream, end_of_day, reasons
+from wardcast_training.sources.mappings import named
+from wardcast_training.sources.tables import Columns, Folder, Table
+
+# The row that names a blood gas's specimen, in MIMIC-III and in MIMIC-IV.
+SPECIMEN_ITEMS = ("50800", "52033")
+_IDS = ("subject_id", "hadm_id")
+_NAMES = {"subject_id": "patient_id", "hadm_id": "encounter_id", "charttime": "time", "storetime": "available_at"}
+_NOT_INVASIVE = r"(?i)stand\s*by|ambient|\bniv\b|ncpap|hi\s*flow"
+
+
+def streams(folder: Folder, edition: int) -> Iterator[Stream]:
+    def only_in(number: int, *names: str) -> tuple[str, ...]:
+        return names if edition == number else ()
+
+    labs = Columns(
+        (*_IDS, "itemid", "value", "valueuom", *only_in(4, "specimen_id")),
+        ("valuenum",),
+        ("charttime", *only_in(4, "storetime")),
+    )
+    labevents = folder.need("labevents", labs)
+    items = folder.need("d_labitems", Columns(("itemid", "label", "fluid"))).read()
+    yield Stream(labevents.name, _labs(labevents, items, ["specimen_id"] if edition == 4 else ["patient_id", "time"]))
+
+    times = ("charttime", "storetime")
+    start = "startdate" if edition == 3 else "starttime"
+    if table := folder.find("prescriptions", Columns((*_IDS, "drug"), times=(start,))):
+        yield Stream.of(table, partial(_prescriptions, end_of_day(pl.col(start)) if edition == 3 else pl.col(start)))
+    if table := folder.find("outputevents", Columns((*_IDS, "itemid", *only_in(3, "iserror")), ("value",), times)):
+        yield Stream.of(table, _outputs)
+    if table := folder.find(
+        "chartevents", Columns((*_IDS, "itemid", "value", *only_in(3, "error")), ("valuenum",), times)
+    ):
+        yield Stream.of(table, _charted)
+    if edition == 3:
+        table = folder.find("noteevents", Columns((*_IDS, "category", "iserror", "text"), times=("chartdate", *times)))
+    else:
+        table = folder.find("radiology", Columns((*_IDS, "text"), times=times))
+    if table:
+        yield Stream.of(table, _notes)
+
+
+def is_arterial(specimen: pl.Expr) -> pl.Expr:
+    return specimen.str.contains(r"(?i)^art").fill_null(False)
+
+
+def item_events(rows: pl.DataFrame, otherwise: pl.Expr | None = None) -> pl.DataFrame:
+    """Adds `code`. The rows have `itemid`, `value` as text, `numeric_value`, `unit` and `arterial`."""
+    rows = named(rows, "mimic", pl.col("itemid"), otherwise)
+    mode = pl.col("code") == "MechVent"
+    return rows.with_columns(
+        reasons(
+            UNMAPPED,
+            (mode & pl.col("value").str.contains(_NOT_INVASIVE).fill_null(True), "not invasive ventilation"),
+            (~mode & NO_NUMBER[0], NO_NUMBER[1]),
+        ),
+        code=pl.coalesce(pl.when("arterial").then("arterial_code"), "code"),
+        numeric_value=pl.when(mode).then(1.0).otherwise("numeric_value"),
+    )
+
+
+def unit_admissions(rows: pl.DataFrame) -> pl.DataFrame:
+    return _ours(rows).with_columns(time="intime", code="CARE_UNIT/" + pl.col("first_careunit").str.to_lowercase())
+
+
+def _ours(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.rename({**_NAMES, "valuenum": "numeric_value", "valueuom": "unit"}, strict=False)
+
+
+def _unless_in_error(rows: pl.DataFrame) -> pl.DataFrame:
+    if not (flags := [name for name in ("error", "iserror") if name in rows.columns]):
+        return rows
+    return rows.with_columns(pl.coalesce(reasons((pl.col(flags[0]) == "1", "marked as an error")), REASON))
+
+
+def _labs(table: Table, items: pl.DataFrame, specimen: list[str]) -> Iterator[pl.DataFrame]:
+    """Two passes, because the specimen of a blood gas is named in another row, which may be anywhere in the table."""
+    named_specimens = pl.concat(
+        _ours(rows).filter(pl.col("itemid").is_in(SPECIMEN_ITEMS)).select(*specimen, "value")
+        for rows in table.batches()
+    )
+    # MIMIC-III ties them by time alone. Where a venous sample shares it, no value is surely arterial.
+    arterial = named_specimens.group_by(specimen).agg(arterial=is_arterial(pl.col("value")).all())
+    fluid = pl.when(pl.col("fluid").str.to_lowercase() != "blood").then(pl.col("fluid"))
+    name = pl.concat_str(fluid, "label", separator=" ", ignore_nulls=True).str.to_lowercase()
+    labels = items.drop_nulls("label").unique("itemid").select("itemid", name=name)
+    for rows in table.batches():
+        rows = _ours(rows).join(arterial, specimen, how="left").join(labels, "itemid", how="left")
+        yield item_events(rows, "LAB/" + pl.coalesce("name", "itemid"))
+
+
+def _prescriptions(start: pl.Expr, rows: pl.DataFrame) -> pl.DataFrame:
+    rows = _ours(rows).with_columns(time=start, code=drugs.drug_codes(rows["drug"]))
+    return rows.with_columns(reasons((pl.col("code").is_null(), "no drug name")))
+
+
+def _outputs(rows: pl.DataFrame) -> pl.DataFrame:
+    rows = _ours(rows).with_columns(numeric_value="value", value=pl.lit(""), unit=None, arterial=False)
+    return _unless_in_error(item_events(rows))
+
+
+def _charted(rows: pl.DataFrame) -> pl.DataFrame:
+    """Only mapped items: the others include code status, diagnoses, and copies of labs at the time they were drawn."""
+    return _unless_in_error(item_events(_ours(rows).with_columns(unit=None, arterial=False)))
+
+
+def _notes(rows: pl.DataFrame) -> pl.DataFrame:
+    rows = _ours(rows).with_columns(code=pl.lit("NOTE"), text_value="text")
+    if "category" not in rows.columns:
+        return rows
+    summary = pl.col("category").str.contains("(?i)discharge")
+    time = pl.coalesce("time", end_of_day(pl.col("chartdate")))
+    return _unless_in_error(rows.with_columns(reasons((summary, "a discharge summary")), time=time))
