@@ -52,7 +52,8 @@ def logistic_risks(
 
     def standard(rows: np.ndarray) -> np.ndarray:
         scaled: np.ndarray = (np.clip(rows[:, varies], low, high) - centre) / np.where(scale > 1e-9, scale, 1)
-        return np.nan_to_num(scaled)
+        scaled[np.isnan(scaled)] = 0
+        return scaled
 
     search = GridSearchCV(LogisticRegression(max_iter=1000), {"C": PENALTIES}, scoring="neg_log_loss", cv=FOLDS)
     search.fit(standard(table), died)

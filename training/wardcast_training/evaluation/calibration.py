@@ -10,6 +10,7 @@ from wardcast_training.evaluation.accuracy import Resampling
 
 MOST_BINS = 10
 SMALLEST_BIN = 20
+DEATHS_FOR_A_BIN = 3
 BENEFIT_THRESHOLDS = np.arange(1, 61) / 100
 _Z = 1.959964
 
@@ -42,7 +43,7 @@ def calibrate(
     if fitted["slope"].value is None:
         fitted["slope"] = Estimate(value=None, reason="Undefined: the risks of the two outcomes do not overlap.")
     # Cut by value, not by position, so that equal risks share a bin whatever their order.
-    count = min(MOST_BINS, max(len(risk) // SMALLEST_BIN, 1))
+    count = max(min(MOST_BINS, len(risk) // SMALLEST_BIN, int(died.sum()) // DEATHS_FOR_A_BIN), 1)
     place = np.searchsorted(np.quantile(risk, np.arange(1, count) / count), risk)
     bins = [
         RiskBin(encounters=int(own.sum()), predicted=risk[own].mean(), observed=wilson(died[own]))

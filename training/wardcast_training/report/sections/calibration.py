@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from wardcast_training.evaluation.baselines import LOGISTIC
-from wardcast_training.evaluation.calibration import SMALLEST_BIN, Calibration
+from wardcast_training.evaluation.calibration import DEATHS_FOR_A_BIN, SMALLEST_BIN, Calibration
 from wardcast_training.evaluation.results import Evaluated, Evaluation
 from wardcast_training.report import drawing
 from wardcast_training.report.blocks import Absent, Block, Figure, Table
@@ -49,7 +49,9 @@ def _reliability(bundles: Sequence[Evaluated], fitted: Sequence[tuple[Evaluated,
     title = "Stated risk against observed deaths"
     shown = [(each, calibration) for each, calibration in fitted if len(calibration.bins) > 1]
     if not shown:
-        return Absent(title, f"It needs at least {2 * SMALLEST_BIN} encounters, with risks that differ.")
+        return Absent(
+            title, f"It needs {2 * SMALLEST_BIN} encounters and {2 * DEATHS_FOR_A_BIN} deaths, with risks that differ."
+        )
     canvas, axes = drawing.panels(len(shown), height=3.8)
     top = 1.05 * max(max(own.predicted, own.observed.high or 0) for _, each in shown for own in each.bins)
     for (each, calibration), panel in zip(shown, axes, strict=True):
@@ -57,7 +59,12 @@ def _reliability(bundles: Sequence[Evaluated], fitted: Sequence[tuple[Evaluated,
         observed, low, high = drawing.bounds([own.observed for own in calibration.bins])
         panel.plot([0, 1], [0, 1], color=drawing.GREY, linestyle="--", linewidth=1)
         panel.errorbar(
-            stated, observed, [observed - low, high - observed], linewidth=1.2, **drawing.look(bundles, each)
+            stated,
+            observed,
+            [observed - low, high - observed],
+            linewidth=1.2,
+            clip_on=False,
+            **drawing.look(bundles, each),
         )
         slope, intercept = (estimated(own, ".2f").text for own in (calibration.slope, calibration.intercept))
         panel.set(title=f"{each.name}\nslope {slope}, intercept {intercept}", xlabel="Stated risk", ylabel="Died")

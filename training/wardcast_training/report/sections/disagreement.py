@@ -56,15 +56,16 @@ def _one_patient(bundles: Sequence[Evaluated], shown: Sequence[Evaluated]) -> Fi
 
 
 def _mean_against_std(shown: Sequence[Evaluated]) -> Figure:
-    canvas, axes = drawing.panels(len(shown), height=3.3, sharey=True)
+    canvas, axes = drawing.panels(len(shown), height=3.3, sharex=True, sharey=True)
     for each, panel in zip(shown, axes, strict=True):
         known = each.known
         for label, died, colour in OUTCOMES:
             risk = known.risk[:, known.died == died]
             _dots(panel, risk.mean(axis=0), risk.std(axis=0), len(known), color=colour, label=label)
-        panel.set(title=each.name, xlabel="Mean risk", ylabel="Standard deviation", xlim=(0, 1))
+        panel.set(title=each.name, xlabel="Mean risk", ylabel="Standard deviation")
+        panel.tick_params(labelbottom=True, labelleft=True)
         drawing.as_percent(panel.xaxis, panel.yaxis)
-    axes[0].set_ylim(bottom=0)
+    axes[0].set(xlim=(0, None), ylim=(0, None))
     drawing.legend(canvas)
     return Figure(
         "Risk against disagreement",

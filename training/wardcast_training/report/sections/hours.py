@@ -57,7 +57,7 @@ def by_hour(bundles: Sequence[Evaluated], metrics: Sequence[str]) -> Block:
         for each in bundles:
             value, low, high = drawing.bounds([measured.metrics[metric] for measured in each.results.hours.values()])
             look = drawing.look(bundles, each)
-            panel.fill_between(hours, low, high, color=look["color"], alpha=0.13, linewidth=0)
+            panel.fill_between(hours, low, high, color=look["color"], alpha=0.3 / (1 + len(bundles)), linewidth=0)
             panel.plot(hours, value, label=each.name, **look)
         panel.set(title=heading(metric), xlabel="Hour")
         if len(hours) <= 6:
@@ -92,9 +92,9 @@ def _replay_table(replays: Sequence[tuple[Evaluated, Replay]]) -> Table:
             ]
             for each, own in replays
         ],
-        f"{who} scored every hour. A patient counts as alerted after one alert, so more deaths are found, and more "
-        "survivors flagged, than at any single hour. A flip is an alert turning on or off after the first score. Lead "
-        "time runs from the first alert to the recorded end of the stay, for patients who died.",
+        f"{who} scored every hour. One alert at any hour makes a patient alerted. A flip is an alert turning on or off "
+        "after the first score. Lead time runs from the first alert to the recorded end of the stay, for patients who "
+        "died.",
     )
 
 

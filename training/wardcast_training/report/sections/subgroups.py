@@ -120,7 +120,7 @@ def _forest(count: int, rows: Sequence[Row], bundles: int) -> tuple[Canvas, list
         if at not in places.values():
             label.set_fontweight("bold")
     for panel in axes:
-        panel.tick_params(axis="y", length=0)
+        panel.tick_params(axis="y", length=0, pad=7)
     return canvas, axes, places
 
 

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from wardcast_training.evaluation.results import Evaluated, Evaluation
 from wardcast_training.report.blocks import Block, Facts, Text
 from wardcast_training.report.wording import baseline_name, in_prose, name_of, policy_in_words, verdict
 
+# With fewer, resampling gives an interval far too narrow to single a group out.
+FEWEST_DEATHS = 10
 Fact = tuple[str, str | list[str]]
 
 
@@ -53,11 +57,11 @@ def _mortality(each: Evaluated) -> Iterator[Fact]:
             alerts += f". Of those with an alert, {in_prose(metrics['precision'], '.0%')} died"
         yield "Alerts", f"{alerts}."
         if results.samples > 1:
-            share = known.positive_fraction
-            split = ((share > 0) & (share < 1)).mean()
+            dissent = np.minimum(known.positive_fraction, 1 - known.positive_fraction).round(6)
             yield (
                 "Disagreement",
-                f"For {split:.0%} of patients, some of its {results.samples} members would alert and others not.",
+                f"For {(dissent >= 0.1).mean():.0%} of patients, a tenth or more of its {results.samples} members "
+                "would have decided the other way.",
             )
     if results.replay:
         replayed = results.replay.metrics
@@ -84,7 +88,8 @@ def _served_worse(each: Evaluated) -> Iterator[str]:
             f"{name_of(by).lower()} {group.group}"
             for by, found in each.results.subgroups.items()
             for group in found.groups
-            if by != "length_of_stay" and (own := (group.metrics or {}).get(metric)) and (own.high or 1) < overall
+            if by != "length_of_stay" and (group.deaths or 0) >= FEWEST_DEATHS and group.metrics
+            if (high := group.metrics[metric].high) is not None and high < overall
         ]
         if groups:
             yield f"{finding} for: {'; '.join(groups)}."

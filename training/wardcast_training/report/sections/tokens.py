@@ -72,14 +72,14 @@ def _extremes(each: Evaluated, table: TableName, tokens: Sequence[TokenEntropy],
         return Absent(title, f"Too few were in at least {SMALLEST_GROUP} training stays.", "Table 3")
 
     def cells(token: TokenEntropy) -> list[str | Cell]:
-        return [token.name, number(token.entropy, ".2f"), number(token.stays)]
+        return [token.name, number(token.entropy, ".3f"), number(token.stays)]
 
     return Table(
         title,
         ["Surest", "Entropy", "Stays", "Least sure", "Entropy", "Stays"],
         [cells(ranked[at]) + cells(ranked[-1 - at]) for at in range(count)],
         "The model has learned least about the inputs on the right, because they are rare or have little effect. Only "
-        f"inputs seen in at least {SMALLEST_GROUP} stays are named.",
+        f"inputs seen in at least {SMALLEST_GROUP} stays are named. Stays are those with the input at any level.",
         "Table 3",
         folded,
     )
