@@ -112,8 +112,7 @@ class _Ward:
 
     def _excess(self, cause: Cause, seen: pl.DataFrame) -> Float[np.ndarray, " patients"]:
         if cause.kind == "context":
-            context: dict[str, np.ndarray] = {"age": self.age}
-            return context[cause.name] - cause.centre
+            return np.asarray({"age": self.age}[cause.name] - cause.centre)
         is_word = cause.kind == "word"
         rows = seen.filter(pl.col("text_value").str.contains(cause.name) if is_word else pl.col("code") == cause.name)
         means = rows.group_by("patient").agg(pl.col("numeric_value").fill_null(1).mean())
