@@ -9,9 +9,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-import meds
 import polars as pl
 import pyarrow.parquet
+from meds.schema import CodeMetadataSchema, DataSchema, LabelSchema, SubjectSplitSchema
 from pydantic import PositiveFloat, ValidationError
 
 from wardcast import __version__
@@ -162,7 +162,7 @@ def write_dataset(out: Path, card: Card, encounters: pl.DataFrame, events: pl.La
             table = own.collect(engine="streaming").join(rows.select("encounter_id", "subject_id"), "encounter_id")
             table = table.select(order).sort(order)
             codes.update(table["code"].unique())
-            _write(table, draft / "data" / split / f"{number}.parquet", meds.DataSchema)
+            _write(table, draft / "data" / split / f"{number}.parquet", DataSchema)
         staged.unlink()
         _write_metadata(draft, card, encounters, codes)
     return Dataset(out)
@@ -190,11 +190,11 @@ def _check(encounters: pl.DataFrame) -> None:
 
 def _write_metadata(draft: Path, card: Card, encounters: pl.DataFrame, codes: set[str]) -> None:
     splits = encounters.select("subject_id", "split").unique(maintain_order=True)
-    _write(splits, draft / "metadata/subject_splits.parquet", meds.SubjectSplitSchema)
+    _write(splits, draft / "metadata/subject_splits.parquet", SubjectSplitSchema)
     described = pl.DataFrame({"code": sorted(codes)}, schema={"code": pl.String}).with_columns(
         description=pl.lit(None, pl.String), parent_codes=pl.lit(None, pl.List(pl.String))
     )
-    _write(described, draft / "metadata/codes.parquet", meds.CodeMetadataSchema)
+    _write(described, draft / "metadata/codes.parquet", CodeMetadataSchema)
     encounters.write_parquet(draft / ENCOUNTERS)
 
     at = pl.col("admitted_at") + pl.duration(microseconds=round(card.prediction_hour * HOUR))
@@ -202,7 +202,7 @@ def _write_metadata(draft: Path, card: Card, encounters: pl.DataFrame, codes: se
     for task, column, value in (("mortality", "died", "boolean_value"), ("ccs", "ccs", "categorical_value")):
         if task in card.labels:
             labels = still_open.drop_nulls(column).select("subject_id", at.alias("prediction_time"), **{value: column})
-            _write(labels, draft / "labels" / task / "0.parquet", meds.LabelSchema)
+            _write(labels, draft / "labels" / task / "0.parquet", LabelSchema)
 
     description = {
         "dataset_name": card.name,
