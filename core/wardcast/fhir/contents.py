@@ -36,14 +36,15 @@ class Contents:
         return dict(sorted(Counter(each.kind for each in self.resources if each.path not in self._read).items()))
 
     def identity(self, resource: Element) -> str:
-        """Its id. In a transaction it may have none yet, and then its address or its first identifier stands in."""
-        identifiers = (each.text("value") for each in resource.each("identifier"))
-        own = resource.data.get("id")
-        return (
-            (str(own) if type(own) is int else resource.text("id"))
-            or _last_part(self._urls.get(resource.path, ""))
-            or next(filter(None, identifiers), "")
-        )
+        """Its id. In a transaction it may have none yet, and then its first identifier or its address stands in."""
+        sent = resource.data.get("id")
+        own = str(sent) if type(sent) is int else resource.text("id")
+        # A contained resource's id means nothing outside its container: every patient's could be "p".
+        if own and resource.path in self._urls:
+            return own
+        url = self._urls.get(resource.path, "")
+        identifiers = () if _TAIL.search(url) else (each.text("value") for each in resource.each("identifier"))
+        return next(filter(None, identifiers), "") or _last_part(url)
 
     def resolve(self, reference: Element, within: Element) -> Element | None:
         """Relative, absolute, `urn:uuid:` or contained. None for what the Bundle does not hold."""

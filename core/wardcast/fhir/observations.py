@@ -42,7 +42,7 @@ def read_observation(observation: Element, contents: Contents, clock: TimeReader
     vague = any(name.startswith("effective") for name in observation.data)
     candidates = (*times, period.time("start", clock), until, None if vague else issued)
     time = next((each for each in candidates if each is not None), None)
-    specimen = _specimen(observation, contents)
+    specimen, manner = _specimen(observation, contents), _how_measured(observation)
     components = observation.each("component")
     # A panel has no value of its own: its components account for it.
     parts = [observation] if _has_value(observation) or not components else []
@@ -52,7 +52,7 @@ def read_observation(observation: Element, contents: Contents, clock: TimeReader
         entry.time = time or 0
         entry.until = until if until is not None and until > entry.time else None
         entry.available_at = entry.time if issued is None else issued
-        entry.specimen = specimen or _how_measured(observation, part)
+        entry.specimen = specimen or _worded(entry.label) or manner
         unusable = _read_value(part, entry)
         entry.left_out = _WITHDRAWN.get(status) or ("no_time" if time is None else unusable)
         entries.append(entry)
@@ -148,12 +148,18 @@ def _specimen(observation: Element, contents: Contents) -> Specimen | None:
     return specimen_named(*specimen["type"].spellings(), reference.text("display")) or specimen_named(*site)
 
 
-def _how_measured(observation: Element, part: Element) -> Specimen | None:
+def _how_measured(observation: Element) -> Specimen | None:
     """Only a gas or a saturation is judged by this, so it does no harm to a heart rate from an oximeter."""
-    wordings = part["code"].wordings()
-    if names_an_oximeter(*wordings, *observation["method"].spellings(), observation["device"].text("display")):
+    if names_an_oximeter(*observation["method"].spellings(), observation["device"].text("display")):
         return "pulse_oximetry"
-    if specimen_named(*wordings[:1]) == "other_blood":
-        return "other_blood"
     categories = (code for category in observation.each("category") for code in category.codes())
     return "bedside" if any(code.lower().endswith("|vital-signs") for code in categories) else None
+
+
+def _worded(label: str | None) -> Specimen | None:
+    """A result's name may count against its being arterial, but never for it."""
+    if not label:
+        return None
+    if names_an_oximeter(label):
+        return "pulse_oximetry"
+    return "other_blood" if specimen_named(label) == "other_blood" else None

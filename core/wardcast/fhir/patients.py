@@ -11,6 +11,7 @@ _ONE_PATIENT = "Send one patient's resources at a time."
 def find_patient(contents: Contents, expected: str | None = None) -> tuple[str, Element]:
     """The patient's ID and resource, which is empty where the Bundle only refers to it."""
     patients = contents.of_type("Patient")
+    contained = None
     known = expected
     for patient in patients:
         identity = contents.identity(patient)
@@ -22,13 +23,17 @@ def find_patient(contents: Contents, expected: str | None = None) -> tuple[str, 
             resource.kind.startswith("Medication")
         ):
             subject = contents.target(resource["subject"], resource)
+            if resource["subject"].text("reference").startswith("#"):
+                contained = contents.resolve(resource["subject"], resource)
+                if not subject:
+                    raise resource.error("subject", "A contained Patient needs an identifier. Add one.")
             if subject and (known := known or subject) != subject:
                 raise resource.error("subject", f"It refers to a second patient. {_ONE_PATIENT}")
     if not known:
         raise InvalidInput.at("Bundle", "It names no patient. Add a Patient with an id.")
     for patient in patients:
         contents.note_read(patient)
-    return known, patients[-1] if patients else Element(None, "Patient")
+    return known, patients[-1] if patients else contained or Element(None, "Patient")
 
 
 def context_of(patient: Element) -> dict[str, str | None]:

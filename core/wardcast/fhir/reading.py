@@ -78,7 +78,8 @@ class FhirReader:
 
         warnings = []
         as_of, admitted_at = (_exact(given, name, clock) for name in ("as_of", "admitted_at"))
-        latest = to_micros(now) + self.settings.clock_skew_seconds * 1_000_000 if as_of is None else as_of
+        assembled = resources[0].time("timestamp", clock) if len(resources) == 1 else None
+        latest = as_of or assembled or to_micros(now) + self.settings.clock_skew_seconds * 1_000_000
         stay = Stay()
         if encounter:
             stay = find_stay(contents, encounter, self.code_map, clock, latest)
@@ -93,8 +94,8 @@ class FhirReader:
             if admitted_at is None:
                 admitted_at = encounter["period"].time("start", clock, day_ends=False)
                 warnings += [_ASSUMED_ADMISSION] if in_intensive_care and admitted_at is not None else []
-        if as_of is None and stay.end is None and len(resources) == 1:
-            as_of = resources[0].time("timestamp", clock)
+        if as_of is None and (stay.end is None or stay.end >= latest):
+            as_of = assembled
         if as_of is None:
             latest = min(latest, latest if stay.end is None else stay.end)
             as_of = max((each for each in _moments(entries) if each <= latest), default=min(latest, to_micros(now)))

@@ -17,6 +17,7 @@ _NEVER_HAPPENED = ("planned", "cancelled", "entered-in-error")
 # A move between beds or units leaves a gap in the record, but is not a new admission.
 _LONGEST_TRANSFER = 6 * HOUR
 _DEEPEST = 8
+_MOST_PLACES = 1000
 
 
 class NoStay(InvalidInput):
@@ -77,8 +78,10 @@ def family(contents: Contents, encounter: Element) -> set[str]:
 
 def find_stay(contents: Contents, encounter: Element, code_map: CodeMap, clock: TimeReader, as_of: int) -> Stay:
     """The latest unbroken time in intensive care that began by `as_of`; without one, the latest place."""
-    places = []
-    for entry in encounter.each("location"):
+    places, entries = [], encounter.each("location")
+    if len(entries) > _MOST_PLACES:
+        raise encounter.error("location", f"More than the limit of {_MOST_PLACES:,}. Send this stay's only.")
+    for entry in entries:
         if entry.word("status") not in ("planned", "reserved"):
             place = _place(contents, entry, encounter, code_map, clock)
             if place.start is None or place.start <= as_of:
