@@ -8,7 +8,12 @@ from fastapi import FastAPI
 from wardcast import __version__
 from wardcast_service import openapi
 from wardcast_service.audits.routes import router as audits
+from wardcast_service.cds_hooks.origins import CdsCors
+from wardcast_service.cds_hooks.routes import router as cds_hooks
+from wardcast_service.dashboard.routes import router as dashboard
 from wardcast_service.encounters.routes import router as encounters
+from wardcast_service.fhir.assessments import operation_outcome
+from wardcast_service.fhir.routes import router as fhir
 from wardcast_service.health.routes import router as health
 from wardcast_service.loopback import LoopbackOnly
 from wardcast_service.models.routes import router as models
@@ -17,6 +22,7 @@ from wardcast_service.predictions.routes import router as predictions
 from wardcast_service.problems import Renderer, answer_errors
 from wardcast_service.requests_log import RequestsLog
 from wardcast_service.state import Service
+from wardcast_service.timelines.routes import router as timelines
 from wardcast_service.worklist.routes import router as worklist
 
 ROUTERS = (
@@ -26,11 +32,15 @@ ROUTERS = (
     outcomes,
     audits,
     models,
+    timelines,
+    fhir,
+    cds_hooks,
     health,
     openapi.router,
+    dashboard,
 )
 # By path prefix, for routes whose errors are not problem details.
-ERROR_RENDERERS: dict[str, Renderer] = {}
+ERROR_RENDERERS: dict[str, Renderer] = {"/fhir": operation_outcome}
 
 
 def create_app(service: Service) -> FastAPI:
@@ -58,7 +68,8 @@ def create_app(service: Service) -> FastAPI:
         app.include_router(router)
     openapi.complete_openapi(app, service.catalogue)
     # Each wraps those before it.
-    app.add_middleware(LoopbackOnly)
+    app.add_middleware(LoopbackOnly, settings=service.settings)
     answer_errors(app, service.monitor, ERROR_RENDERERS)
+    app.add_middleware(CdsCors, origins=service.settings.cds_origins)
     app.add_middleware(RequestsLog, monitor=service.monitor)
     return app

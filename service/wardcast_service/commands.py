@@ -5,6 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
+from wardcast.file_options import CodeMapFile
+from wardcast_service.demo.command import demo
+
 app = typer.Typer()
 outcomes = typer.Typer(no_args_is_help=True, help="Record how encounters ended.")
 app.add_typer(outcomes, name="outcomes")
@@ -26,12 +29,39 @@ def serve(
     database: DatabaseLocation = None,
     workers: Annotated[int | None, typer.Option(help="Processes that serve.", show_default="1")] = None,
     device: Annotated[str | None, typer.Option(help="auto, cpu or cuda.", show_default="auto")] = None,
+    code_map: CodeMapFile = None,
+    silent: Annotated[bool, typer.Option("--silent", help="Score and record, but show clinicians nothing.")] = False,
+    research_cards: Annotated[
+        bool, typer.Option("--research-cards", help="Give CDS Hooks cards from models that are for research only.")
+    ] = False,
+    public_url: Annotated[str | None, typer.Option(metavar="URL", help="Where the EHR reaches this service.")] = None,
+    cds_keys: Annotated[Path | None, typer.Option(metavar="FILE", help="The EHR's JWK Set, for CDS Hooks.")] = None,
+    cds_issuer: Annotated[str | None, typer.Option(metavar="ISS", help="The `iss` of the EHR's tokens.")] = None,
+    cds_origin: Annotated[
+        list[str] | None, typer.Option(metavar="ORIGIN", help="A web origin that may call CDS Hooks. Repeat it.")
+    ] = None,
 ) -> None:
     """Score timelines over HTTP, and record each prediction. Each flag is also a variable, such as WARDCAST_PORT."""
     from wardcast_service.server import run
     from wardcast_service.settings import ServiceSettings
 
-    run(ServiceSettings.load(host=host, port=port, models=models, database=database, workers=workers, device=device))
+    settings = ServiceSettings.load(
+        host=host,
+        port=port,
+        models=models,
+        database=database,
+        workers=workers,
+        device=device,
+        code_map=code_map,
+        # A flag that is left out must not override its variable.
+        silent=silent or None,
+        research_cards=research_cards or None,
+        public_url=public_url,
+        cds_keys=cds_keys,
+        cds_issuer=cds_issuer,
+        cds_origins=cds_origin or None,
+    )
+    run(settings)
 
 
 @outcomes.command("import")
@@ -127,3 +157,6 @@ def audit(
     else:
         out.write_bytes(content)
         typer.echo(out)
+
+
+app.command()(demo)

@@ -3,6 +3,10 @@
 from wardcast.errors import WardcastError
 
 
+class Unauthorized(WardcastError):
+    pass
+
+
 class Forbidden(WardcastError):
     pass
 
@@ -16,6 +20,10 @@ class Conflict(WardcastError):
 
 
 class Gone(WardcastError):
+    pass
+
+
+class PreconditionFailed(WardcastError):
     pass
 
 

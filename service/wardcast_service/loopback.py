@@ -6,7 +6,9 @@ import re
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from wardcast_service.cds_hooks.origins import is_cds_hooks
 from wardcast_service.errors import Forbidden
+from wardcast_service.settings import ServiceSettings
 
 _AUTHORITY = re.compile(r"(?:\[(?P<bracketed>[^\]]+)\]|(?P<plain>[^:]+))(?::\d{1,5})?")
 
@@ -20,8 +22,9 @@ def is_loopback(host: str) -> bool:
 
 
 class LoopbackOnly:
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, settings: ServiceSettings) -> None:
         self._app = app
+        self._settings = settings
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -29,8 +32,12 @@ class LoopbackOnly:
             # A browser always sends Host. Some health probes do not.
             host = headers.get("host", "localhost").lower()
             named = _AUTHORITY.fullmatch(host)
-            if not named or not is_loopback(named["bracketed"] or named["plain"]):
+            hooks = is_cds_hooks(scope)
+            # The hooks check a signed token where the site has given keys.
+            signed = hooks and self._settings.cds_keys is not None
+            if not signed and not (named and is_loopback(named["bracketed"] or named["plain"])):
                 raise Forbidden("The Host header does not name this machine. Use localhost, 127.0.0.1 or [::1].")
-            if (origin := headers.get("origin")) is not None and origin.lower() != f"{scope['scheme']}://{host}":
+            origins = (f"{scope['scheme']}://{host}", *(self._settings.cds_origins if hooks else ()))
+            if (origin := headers.get("origin")) is not None and origin.lower() not in origins:
                 raise Forbidden("The Origin header names another site. Only the service's own pages may call it.")
         await self._app(scope, receive, send)

@@ -16,10 +16,13 @@ from wardcast_service.problems import MEDIA_TYPE, ProblemDetails
 _REFERENCE = "#/components/schemas/{model}"
 _MEANINGS: dict[int | str, str] = {
     400: "The body is not JSON, or not gzip where it says so.",
+    401: "The token is missing or refused. `detail` says why.",
+    403: "It is not allowed here. `detail` says why.",
     404: "There is no such record.",
     408: "The body did not arrive in time.",
     409: "It conflicts with what is recorded. `detail` says what to change first.",
     410: "The cursor is too old. Start again without it.",
+    412: "Prefetch is missing, failed, or only one page of several.",
     413: "The body is over the limit, as sent or once decompressed.",
     415: "The Content-Type or the Content-Encoding is not supported.",
     422: "A field is wrong. `errors` names it.",

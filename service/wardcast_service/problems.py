@@ -20,11 +20,13 @@ log = structlog.get_logger()
 MEDIA_TYPE = "application/problem+json"
 STATUSES: Mapping[type[WardcastError], int] = {
     MalformedInput: 400,
+    errors.Unauthorized: 401,
     errors.Forbidden: 403,
     errors.NotFound: 404,
     errors.UploadTimedOut: 408,
     errors.Conflict: 409,
     errors.Gone: 410,
+    errors.PreconditionFailed: 412,
     InputTooLarge: 413,
     errors.UnsupportedMediaType: 415,
     InvalidInput: 422,
@@ -32,7 +34,7 @@ STATUSES: Mapping[type[WardcastError], int] = {
     errors.DatabaseUnavailable: 503,
     errors.AuditsUnavailable: 503,
 }
-_HEADERS = {408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
 _ROUTING = {
     404: "There is no such route. /docs lists them.",
     405: "This route does not take this method. The Allow header names the one that it takes.",

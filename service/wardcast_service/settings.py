@@ -1,12 +1,30 @@
 """What a site sets for the service, from flags or `WARDCAST_*` variables."""
 
-from typing import Annotated, Literal
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic_settings import NoDecode
 
 from wardcast.settings import ScoringSettings
 
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(lambda sent: str(sent).lower())]
+_ORIGIN = r"https?://[^\s/?#@*]+"
+
+
+def _base_url(sent: str) -> str:
+    if not re.fullmatch(rf"{_ORIGIN}(/[^\s?#]*)?", sent):
+        raise ValueError("Write it like https://wardcast.hospital.example")
+    return sent.rstrip("/")
+
+
+def _origins(sent: str | list[str]) -> tuple[str, ...]:
+    listed = (sent if isinstance(sent, str) else ",".join(sent)).lower().split(",")
+    origins = tuple(each.strip().rstrip("/") for each in listed if each.strip())
+    if not all(re.fullmatch(_ORIGIN, each) for each in origins):
+        raise ValueError("Write each like https://ehr.hospital.example, with no path and no wildcard")
+    return origins
 
 
 class ServiceSettings(ScoringSettings):
@@ -21,3 +39,17 @@ class ServiceSettings(ScoringSettings):
     stale_after_hours: float = Field(default=4, gt=0, le=24 * 365)
     max_outcomes: PositiveInt = 20_000
     log_level: LogLevel = "info"
+
+    public_url: Annotated[str, AfterValidator(_base_url)] | None = None
+    silent: bool = False
+    research_cards: bool = False
+    cds_keys: Path | None = None
+    cds_issuer: str | None = None
+    cds_origins: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_origins)] = ()
+
+    @model_validator(mode="after")
+    def _tokens_can_be_checked(self) -> Self:
+        """A token's audience is never taken from the request, whose Host header is the sender's to choose."""
+        if (self.cds_keys or self.cds_issuer) and not (self.cds_keys and self.cds_issuer and self.public_url):
+            raise ValueError("Set WARDCAST_CDS_KEYS, WARDCAST_CDS_ISSUER and WARDCAST_PUBLIC_URL together")
+        return self

@@ -9,6 +9,20 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "code_maps",
+        sa.Column("version", sa.Text(), nullable=False),
+        sa.Column("rules", sa.Text(), nullable=False),
+        sa.Column("stored_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("version", name="pk_code_maps"),
+    )
+    op.create_table(
+        "used_tokens",
+        sa.Column("digest", sa.LargeBinary(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("digest", name="pk_used_tokens"),
+    )
+    op.create_index("ix_used_tokens_expires_at", "used_tokens", ["expires_at"])
+    op.create_table(
         "bundles",
         sa.Column("version", sa.Text(), nullable=False),
         sa.Column("task", sa.Text(), nullable=False),
@@ -139,6 +153,8 @@ def upgrade() -> None:
         sa.Column("unusable_values", sa.Integer(), nullable=False),
         sa.Column("profile", sa.LargeBinary(), nullable=True),
         sa.Column("input_digest", sa.LargeBinary(), nullable=False),
+        sa.Column("code_map_version", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["code_map_version"], ["code_maps.version"], name="fk_predictions_code_map_version"),
         sa.Column("members", sa.LargeBinary(), nullable=True),
         sa.ForeignKeyConstraint(["encounter"], ["encounters.id"], name=op.f("fk_predictions_encounter")),
         sa.ForeignKeyConstraint(["model_version"], ["bundles.version"], name=op.f("fk_predictions_model_version")),
@@ -212,3 +228,17 @@ def upgrade() -> None:
     op.create_index(op.f("ix_worklist_model_name_since"), "worklist", ["model_name", "since"], unique=False)
     op.create_index(op.f("ix_worklist_prediction_id"), "worklist", ["prediction_id"], unique=False)
     op.execute("INSERT INTO revisions (id, latest) VALUES (1, 0)")
+    op.create_table(
+        "card_feedback",
+        sa.Column("prediction_id", sa.Text(), nullable=False),
+        sa.Column("outcome", sa.Text(), nullable=False),
+        sa.Column("outcome_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("reason_system", sa.Text(), nullable=True),
+        sa.Column("reason_code", sa.Text(), nullable=True),
+        sa.Column("comment", sa.Text(), nullable=True),
+        sa.Column("received_at", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["prediction_id"], ["predictions.id"], name="fk_card_feedback_prediction_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("prediction_id", "outcome", "outcome_at", name="pk_card_feedback"),
+    )

@@ -54,6 +54,7 @@ class Encounter(EncounterIds):
     outcome: KnownOutcome | None
     changes: list[PastChange] = Field(description="Outcomes, their corrections, moves and merges, oldest first.")
     models: list[ModelHistory]
+    silent: bool = Field(default=False, description="In a silent trial `models` is empty, whatever is recorded.")
 
 
 def by_key(connection: Connection, key: str) -> int:

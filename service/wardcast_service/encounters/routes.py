@@ -2,6 +2,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from fastapi import APIRouter
+from sqlalchemy import Connection
 
 from wardcast.documents import read_json
 from wardcast.errors import InvalidInput
@@ -25,14 +26,14 @@ def find_encounter(body: JsonBody, service: ServiceDep) -> Encounter:
     """An encounter by its IDs. It is a POST because they may not stand in a URL."""
     ids = validate(EncounterIds, read_json(body, service.settings))
     with service.database.reading() as connection:
-        return describe_encounter(connection, service.catalogue, by_ids(connection, ids))
+        return _shown(connection, service, by_ids(connection, ids))
 
 
 @router.get("/{key}")
 def get_encounter(key: str, service: ServiceDep) -> Encounter:
     """Its scores over time under every model, its outcome, and every change to it."""
     with service.database.reading() as connection:
-        return describe_encounter(connection, service.catalogue, by_key(connection, key))
+        return _shown(connection, service, by_key(connection, key))
 
 
 @router.post("/{key}/move", responses=_WITH_BODY, openapi_extra=json_body(Move))
@@ -84,4 +85,9 @@ def _edit(service: Service, key: str, action: Callable[[Editor], None]) -> Encou
         editor = Editor(connection, by_key(connection, key), revision, datetime.now(UTC))
         action(editor)
     with service.database.reading() as connection:
-        return describe_encounter(connection, service.catalogue, editor.encounter)
+        return _shown(connection, service, editor.encounter)
+
+
+def _shown(connection: Connection, service: Service, encounter: int) -> Encounter:
+    described = describe_encounter(connection, service.catalogue, encounter)
+    return described.model_copy(update={"models": [], "silent": True}) if service.settings.silent else described

@@ -9,6 +9,7 @@ from wardcast_service.models.store import keep_bundle
 from wardcast_service.predictions.idempotency import Idempotency, KeyTaken
 from wardcast_service.predictions.store import PredictionRows, RecordedPrediction, load_prediction
 from wardcast_service.state import Service
+from wardcast_service.timelines.store import keep_code_map
 
 
 def score_and_record(service: Service, question: Question, once: Idempotency | None = None) -> RecordedPrediction:
@@ -25,6 +26,7 @@ def score_and_record(service: Service, question: Question, once: Idempotency | N
             rows = PredictionRows.of(recorded, question, model, decide)
             with service.database.writing() as connection:
                 keep_bundle(connection, model.bundle, now)
+                keep_code_map(connection, question.code_map, now)
                 rows.insert(connection)
                 if once is not None:
                     once.claim(connection, recorded.id)

@@ -92,5 +92,5 @@ def get_prediction(id: str, service: ServiceDep, include: Include = ()) -> JSONR
 def _predict(service: Service, body: bytes, key: str | None) -> RecordedPrediction:
     with service.monitor.stage_seconds.labels("read").time():
         document = read_json(body, service.settings)
-        question = read_request(document, service.settings, datetime.now(UTC))
+        question = read_request(document, service.settings, datetime.now(UTC), service.code_map)
     return score_and_record(service, question, Idempotency.of(key, document) if key else None)

@@ -49,6 +49,8 @@ class PredictionRows:
     reply: dict[str, Any]
     input: PackedInput
     standard: bool
+    # As the site calls it, where `care_unit` is as the code map gave it to the model.
+    ward: str | None
 
     @classmethod
     def of(cls, recorded: RecordedPrediction, question: Question, model: Model, decide_outside_window: bool) -> Self:
@@ -83,6 +85,7 @@ class PredictionRows:
             "label": display.label,
             "audit": request.audit or None,
             "input_digest": packed.digest,
+            "code_map_version": question.code_map.version,
             **_answer(recorded),
             **_unused(recorded.input),
         }
@@ -96,7 +99,7 @@ class PredictionRows:
             "prediction_id": recorded.id,
             "content": zlib.compress(recorded.model_dump_json(exclude={"members"}).encode()),
         }
-        return cls(prediction, reply, packed, standard)
+        return cls(prediction, reply, packed, standard, request.context.care_unit)
 
     def insert(self, connection: Connection) -> None:
         statement = upsert(connection, inputs)
@@ -113,7 +116,7 @@ class PredictionRows:
         extend_track(connection, encounter, row["model_name"], span, revision)
         if self.standard:
             note_version(connection, row["model_name"], row["model_version"], revision)
-            place_encounter(connection, encounter, Place(row["care_unit"], row["bed"], row["label"]), row["as_of"])
+            place_encounter(connection, encounter, Place(self.ward, row["bed"], row["label"]), row["as_of"])
             relist(connection, [encounter], revision)
 
 
@@ -145,8 +148,8 @@ def load_timeline(connection: Connection, prediction_id: str) -> Timeline | None
 def _unused(report: InputReport) -> dict[str, int]:
     ignored = Counter(report.ignored)
     return {
-        "events": report.received - ignored["after_as_of"] - ignored["before_window"],
-        "unknown_codes": ignored["unknown_code"],
+        "events": report.received - ignored["after_as_of"] - ignored["before_window"] - ignored["other_encounter"],
+        "unknown_codes": ignored["unknown_code"] + ignored["unmapped_value"],
         "unusable_values": ignored["unknown_unit"] + ignored["implausible_value"] + ignored["missing_value"],
     }
 

@@ -18,6 +18,7 @@ from sqlalchemy import (
 from wardcast_service.encounters.tables import encounters
 from wardcast_service.models.tables import bundles
 from wardcast_service.schema import UtcTime, metadata
+from wardcast_service.timelines.tables import code_maps
 
 # What audits and the worklist read. The rest of a reply is in `replies`, which they never scan.
 predictions = Table(
@@ -72,6 +73,7 @@ predictions = Table(
     Column("profile", LargeBinary),
     # No foreign key, since an input may be purged while this row stays.
     Column("input_digest", LargeBinary, nullable=False),
+    Column("code_map_version", Text, ForeignKey(code_maps.c.version)),
     # Little-endian float32, one for each sample; for ccs, one such row for each of `classes`.
     Column("members", LargeBinary),
     Index(None, "encounter", "model_name", "as_of", "hours"),

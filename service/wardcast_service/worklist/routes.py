@@ -6,6 +6,7 @@ from fastapi import APIRouter, Header, Query, Response
 
 from wardcast.records import Record
 from wardcast_service.dependencies import ServiceDep
+from wardcast_service.errors import Forbidden
 from wardcast_service.openapi import problem_responses
 from wardcast_service.worklist.pages import Page, Units, WorklistQuery, count_units, read_page
 
@@ -15,11 +16,14 @@ IfNoneMatch = Annotated[str | None, Header(description="The ETag of the last rep
 _POLLED: dict[int | str, dict[str, Any]] = {304: {"description": "The same as the reply that had this ETag."}}
 
 
-@router.get("", response_model=Page, responses=_POLLED | problem_responses(410, 422, 503))
+@router.get("", response_model=Page, responses=_POLLED | problem_responses(403, 410, 422, 503))
 def get_worklist(
     query: Annotated[WorklistQuery, Query()], service: ServiceDep, if_none_match: IfNoneMatch = None
 ) -> Response:
     """Each open encounter's latest score under one model."""
+    if service.settings.silent:
+        # An empty list would say that no patient is at risk.
+        raise Forbidden("The service is in a silent trial: scores are recorded, and not shown until --silent is off.")
     stale_after = timedelta(hours=service.settings.stale_after_hours)
     with service.database.reading() as connection:
         page = read_page(connection, service.catalogue, query, stale_after, datetime.now(UTC))

@@ -1,0 +1,1 @@
+"""CDS Hooks 2.0: a card when a chart is opened."""

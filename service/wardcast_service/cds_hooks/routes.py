@@ -1,0 +1,112 @@
+from datetime import UTC, datetime
+from typing import Annotated, get_args
+
+from fastapi import APIRouter, Depends, Request
+
+from wardcast.documents import read_json
+from wardcast.fhir.stays import NoStay
+from wardcast.names import Task
+from wardcast.records import validate
+from wardcast.scoring import Model
+from wardcast_service.bodies import JsonBody
+from wardcast_service.cds_hooks.calls import Call, Discovery, offer, read_call, service_id
+from wardcast_service.cds_hooks.cards import Cards, card
+from wardcast_service.cds_hooks.feedback import (
+    FeedbackBatch,
+    FeedbackList,
+    FeedbackReceipt,
+    load_feedback,
+    record_feedback,
+)
+from wardcast_service.cds_hooks.origins import PREFIX
+from wardcast_service.dependencies import ServiceDep, public_url
+from wardcast_service.encounters.store import find_encounters, load_encounter
+from wardcast_service.errors import NotFound
+from wardcast_service.openapi import BODY_ERRORS, json_body, problem_responses
+from wardcast_service.predictions.recording import score_and_record
+from wardcast_service.predictions.store import RecordedPrediction, load_prediction
+from wardcast_service.state import Service
+
+PREDICTION, NO_CARD = "wardcast.prediction", "wardcast.no-card"
+
+
+def _authenticate(request: Request, service: ServiceDep) -> None:
+    """Before the body is read. Without keys, `loopback` admits this machine's programs only."""
+    if service.cds_client is not None:
+        url = public_url(request) + request.scope["path"]
+        service.cds_client.admit(request.headers.get("authorization"), url, service.database)
+
+
+def _offered(service: Service) -> dict[str, Model]:
+    """A task whose default model is damaged is not answered by another without anyone having chosen it."""
+    tasks = (task for task in get_args(Task) if f"{task}-bayesian" not in service.catalogue.refused)
+    return {service_id(task): model for task in tasks if (model := service.catalogue.default(task))}
+
+
+async def _named(id: str, service: ServiceDep) -> Model:
+    if (model := _offered(service).get(id)) is None:
+        raise NotFound(f"There is no such service. Services: {', '.join(_offered(service))}.")
+    return model
+
+
+ServiceModel = Annotated[Model, Depends(_named)]
+router = APIRouter(tags=["cds-hooks"])
+hooks = APIRouter(prefix=PREFIX, dependencies=[Depends(_authenticate)], responses=problem_responses(401, 503))
+
+
+@hooks.get("")
+def discover_services(service: ServiceDep) -> Discovery:
+    """A patient-view service for each task, with what it needs prefetched."""
+    return Discovery(services=[offer(model) for model in _offered(service).values()])
+
+
+@hooks.post("/{id}", responses=problem_responses(*BODY_ERRORS, 404, 412), openapi_extra=json_body(Call))
+async def call_service(model: ServiceModel, body: JsonBody, service: ServiceDep, request: Request) -> Cards:
+    """Score the patient's current stay from the prefetch, record it, and answer with at most one card."""
+
+    def answer() -> Cards:
+        try:
+            with service.monitor.stage_seconds.labels("read").time():
+                question = read_call(read_json(body, service.settings), model, service.fhir_reader, datetime.now(UTC))
+        except NoStay as reason:
+            return Cards(cards=[], extension={NO_CARD: f"Not scored. {reason}"})
+        recorded = score_and_record(service, question)
+        if withheld := _withheld(service, model):
+            return Cards(cards=[], extension={PREDICTION: recorded.id, NO_CARD: withheld})
+        link = f"{public_url(request)}/#/encounters/{_encounter_key(service, recorded)}"
+        shown = card(recorded, model.manifest.label, link, service.settings.timezone)
+        return Cards(cards=[shown], extension={PREDICTION: recorded.id})
+
+    return await service.offload(answer)
+
+
+@hooks.post("/{id}/feedback", responses=problem_responses(*BODY_ERRORS, 404), openapi_extra=json_body(FeedbackBatch))
+def send_feedback(model: ServiceModel, body: JsonBody, service: ServiceDep) -> FeedbackReceipt:
+    """Record that cards were accepted or overridden."""
+    batch = validate(FeedbackBatch, read_json(body, service.settings))
+    with service.database.writing() as connection:
+        return record_feedback(connection, batch, model.manifest.task, service.settings.timezone, datetime.now(UTC))
+
+
+@router.get("/v1/predictions/{id}/feedback", responses=problem_responses(404, 422, 503))
+def get_feedback(id: str, service: ServiceDep) -> FeedbackList:
+    """What clinicians did with this prediction's card, oldest first."""
+    with service.database.reading() as connection:
+        return load_feedback(connection, load_prediction(connection, id).id)
+
+
+router.include_router(hooks)
+
+
+def _withheld(service: Service, model: Model) -> str | None:
+    if service.settings.silent:
+        return "Scored and recorded. The service is in a silent trial."
+    if model.manifest.research_only and not service.settings.research_cards:
+        return "Scored and recorded. The model is for research only: --research-cards shows its cards."
+    return None
+
+
+def _encounter_key(service: Service, recorded: RecordedPrediction) -> str:
+    with service.database.reading() as connection:
+        [encounter] = find_encounters(connection, [(recorded.patient_id, recorded.encounter_id)]).values()
+        return str(load_encounter(connection, encounter).key)

@@ -1,0 +1,1 @@
+"""FHIR R4: a Bundle in, a RiskAssessment out."""
