@@ -1,0 +1,1 @@
+"""The pages for clinicians and quality officers. They read the public API, as any client would."""

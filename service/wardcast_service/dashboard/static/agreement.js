@@ -1,0 +1,42 @@
+// What the members decide, in words and a shape. It is never a percentage, which could be read as the risk.
+
+import { h, svg } from "./dom.js";
+
+// The same as for CDS Hooks cards.
+export const SPLIT_BELOW = 0.8;
+
+const SHAPES = {
+  alert: () => svg("path.solid", { d: "M8 1.5 15 14H1Z" }),
+  split: () => [svg("path", { d: "M8 1 15 8 8 15 1 8Z" }), svg("path.solid", { d: "M8 1V15L1 8Z" })],
+  quiet: () => svg("circle", { cx: 8, cy: 8, r: 5.5 }),
+  agreed: () => svg("rect.solid", { x: 3, y: 3, width: 10, height: 10 }),
+  none: () => svg("path", { d: "M3 8H13" }),
+  stale: () => [svg("circle", { cx: 8, cy: 8, r: 6.5 }), svg("path", { d: "M8 4V8.5L11 10" })],
+  unscored: () => svg("path", { d: "M4 4 12 12M12 4 4 12" }),
+};
+
+export const shape = (kind) => svg(`svg.shape.${kind}`, { viewBox: "0 0 16 16", "aria-hidden": "true" }, SHAPES[kind]());
+
+const REASONS = { insufficient_data: "Too little data", outside_population: "Outside the model's population" };
+export const whyNotScored = (score) => REASONS[score.reason] ?? score.reason;
+
+/** `kind` names a shape. */
+export function verdict({ risk, decision, top_class, classes }) {
+  if (!risk) return { kind: "unscored", words: "No decision" };
+  if (!decision) return { kind: "none", words: "No decision", detail: "Past the validated window" };
+  const [split, alone] = [decision.agreement < SPLIT_BELOW, risk.spread === 0];
+  if ("code" in decision) {
+    if (alone) return { kind: "none", words: "One opinion only" };
+    const agreed = !split && decision.code === (top_class ?? classes[0]).code;
+    return agreed ? { kind: "agreed", words: "Agree on this diagnosis" } : { kind: "split", words: "Split" };
+  }
+  const kind = decision.positive ? "alert" : "quiet";
+  if (alone) return { kind, words: decision.positive ? "Alert" : "No alert", detail: "One opinion only" };
+  if (split) return { kind: "split", words: "Split", detail: decision.positive ? "Leaning to alert" : "Leaning not to alert" };
+  return { kind, words: decision.positive ? "Agree to alert" : "Agree not to alert" };
+}
+
+export function agreement(score) {
+  const { kind, words, detail } = verdict(score);
+  return h(`span.agreement.${kind}`, shape(kind), h("span", h("span.words", words), detail && h("small", detail)));
+}

@@ -1,0 +1,61 @@
+// Requests to the service.
+
+const POLL_TIMEOUT = 10_000;
+export const LONG_TIMEOUT = 600_000;
+
+/** `status` is null when no answer came. */
+export class ApiError extends Error {
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+
+  /** The service meant it, so what was shown before must go. */
+  get refused() {
+    return this.status !== null && this.status < 500 && ![408, 429].includes(this.status);
+  }
+}
+
+export function address(path, query = {}) {
+  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null)).toString();
+  return given ? `${path}?${given}` : path;
+}
+
+async function send(url, { timeout = POLL_TIMEOUT, ...options }) {
+  let response, text;
+  try {
+    response = await fetch(url, { ...options, cache: "no-store", signal: AbortSignal.timeout(timeout) });
+    text = await response.text();
+  } catch {
+    throw new ApiError("The server did not answer.", null);
+  }
+  if (response.status === 304) return null;
+  let body;
+  try {
+    body = JSON.parse(text);
+  } catch {
+    throw new ApiError(`The answer (status ${response.status}) is not wardcast's. Check any proxy in between.`, 502);
+  }
+  if (!response.ok) throw new ApiError(body?.detail ?? `The server answered ${response.status}.`, response.status);
+  return { body, tag: response.headers.get("ETag") };
+}
+
+export const get = async (url, timeout) => (await send(url, { timeout })).body;
+
+export async function post(url, body) {
+  const headers = { "Content-Type": "application/json" };
+  return (await send(url, { method: "POST", headers, body, timeout: LONG_TIMEOUT })).body;
+}
+
+/** A `get` that sends each address's last ETag. It remembers in memory only: no patient is left on the disk. */
+export function conditionalGet() {
+  const held = new Map();
+  return async (url) => {
+    const last = held.get(url);
+    const reply = (await send(url, { headers: last?.tag ? { "If-None-Match": last.tag } : {} })) ?? last;
+    // A page's cursor changes with every score, so without a bound this would grow all shift.
+    held.delete(url);
+    if (held.set(url, reply).size > 16) held.delete(held.keys().next().value);
+    return reply.body;
+  };
+}

@@ -1,0 +1,101 @@
+// Drift: each week's inputs and scores against the model's training reference.
+
+import { auditFrame } from "./audit-frame.js";
+import { axis, ceiling, chart, legend, points } from "./axes.js";
+import { server } from "./connection.js";
+import { h, svg } from "./dom.js";
+import * as format from "./format.js";
+import { disclosure, empty, note, panel, table } from "./parts.js";
+
+const LATEST_WEEKS = 12;
+const WEEK = 7 * 24 * format.HOUR;
+
+export function driftPage(page) {
+  const subtitle = "Whether this hospital's patients and feeds still look like those that the model learned from.";
+  auditFrame(page, { title: "Drift", subtitle, path: "/v1/audits/drift", view });
+}
+
+function view({ weeks: all, reference, task }) {
+  const weeks = all.slice(-LATEST_WEEKS);
+  const shown = weeks.filter((week) => !week.suppressed);
+  if (!shown.length) return empty("Nothing to compare yet", "A week needs more than ten patients with a live score from this model.");
+  const scores = task === "ccs" ? "Mean chance of the top class" : "Mean risk";
+  return [
+    panel(
+      "By week of admission",
+      h(
+        "div.multiples",
+        weekly(scores, shown, (week) => week.risk?.mean, (week) => week.risk?.drifted),
+        weekly("Members' SD", shown, (week) => week.std?.mean, (week) => week.std?.drifted),
+        weekly("Events with an unknown code", shown, (week) => week.unknown_code_share),
+        weekly("Events with an unusable value", shown, (week) => week.unusable_value_share),
+      ),
+      legend([["circle.point", "A week"], ["circle.hollow", "Drifted from the reference"]]),
+      disclosure("weeks", "As a table", weekTable(weeks, scores)),
+      all.length > weeks.length && note(`These are the latest ${LATEST_WEEKS} of ${all.length} weeks. Choose dates for others.`),
+      server.demo && note(h("strong", "Synthetic. "), "In the last two whole weeks, the demo's laboratory sends lactate under a new code. Made-up values also differ from real ones throughout."),
+    ),
+    inputsPanel(shown, reference),
+  ];
+}
+
+function weekly(title, all, valueOf, drifted = () => false) {
+  const weeks = all.filter((week) => valueOf(week) != null);
+  const [first, last] = [all[0], all.at(-1)].map((week) => Date.parse(week.week));
+  const highest = Math.max(0, ...weeks.map(valueOf));
+  const frame = {
+    width: 270,
+    height: 170,
+    across: { low: first - WEEK / 2, high: last + WEEK / 2, ticks: [...new Set([first, last])], label: format.calendarDay },
+    up: axis(0, highest < 0.045 ? 0.05 : ceiling(highest), format.percent),
+    description: `${title}, by week. The table below has each value.`,
+  };
+  const picture = chart(frame, (x, y) => {
+    const at = weeks.map((week) => [x(Date.parse(week.week)), y(valueOf(week))]);
+    const mark = ([cx, cy], index) => (drifted(weeks[index]) ? svg("circle.hollow", { cx, cy, r: 4.5 }) : svg("circle.point", { cx, cy, r: 3 }));
+    return [svg("polyline.mean", { points: points(at) }), at.map(mark)];
+  });
+  return h("figure", h("figcaption", title), picture);
+}
+
+function weekTable(weeks, scores) {
+  const output = (each) => [format.percent(each?.mean, 1), each?.drifted && h("small", `Drifted ${each.shift > 0 ? "up" : "down"}`)];
+  const row = (week) => [
+    format.calendarDate(week.week),
+    week.suppressed ? "Withheld" : format.count(week.encounters),
+    format.count(week.not_scored),
+    output(week.risk),
+    output(week.std),
+    ...[week.mean_spread, week.unknown_code_share, week.unusable_value_share].map((share) => format.percent(share, 1)),
+  ];
+  return table(["Week of", "Scored", "Not scored", scores, "SD", "Spread", "Unknown codes", "Unusable values"], weeks.map(row));
+}
+
+function inputsPanel(weeks, reference) {
+  const names = [...new Set(weeks.flatMap((week) => week.inputs.map((each) => each.input)))];
+  const rows = names.map((name) => ({ name, found: weeks.map((week) => week.inputs.find((each) => each.input === name)) }));
+  const drifted = (each) => each?.share_drifted || each?.values_drifted;
+  // What changed lately comes first: an input that has always differed is no news.
+  const news = ({ found }) => found.reduce((sum, each, at) => sum + (drifted(each) ? at - (found.length - 1) / 2 : 0), 0);
+  const moved = rows.filter((row) => row.found.some(drifted)).sort((a, b) => news(b) - news(a));
+  const steady = rows.filter((row) => !moved.includes(row)).map((row) => row.name);
+  const headings = ["Input", ...weeks.map((week) => [format.calendarDay(week.week), h("small", `n = ${format.count(week.encounters)}`)])];
+  return panel(
+    `${moved.length} of ${format.plural(rows.length, "input")} drifted`,
+    h("p.subtitle", `Against ${format.count(reference.encounters)} reference patients at hour ${reference.hour}. `,
+      "“Higher 0.30” means that 30% of patients moved up past a reference decile. “Rarer” and “Commoner” give the share who had the input."),
+    moved.length > 0 && table(headings, moved.map(({ name, found }) => [name, ...found.map(finding)]), "drift"),
+    steady.length > 0 && note(`No drift found: ${steady.join(", ")}.`),
+  );
+}
+
+function finding(each) {
+  if (!each) return "–";
+  const { share, reference_share: usual, shift } = each;
+  const direction = share === null ? "Share changed" : `${share < usual ? "Rarer" : "Commoner"} ${format.percent(share)}`;
+  const found = [
+    each.share_drifted && h("span.moved.share", direction, h("small", `usually ${format.percent(usual)}`)),
+    each.values_drifted && h("span.moved", `${shift > 0 ? "Higher" : "Lower"} ${format.decimal(Math.abs(shift))}`),
+  ];
+  return found.some(Boolean) ? found : h("span.quiet-text", { role: "img", "aria-label": "No drift" }, "·");
+}

@@ -1,0 +1,101 @@
+// The parts of one prediction, for a patient's page and for "Try it".
+
+import { agreement } from "./agreement.js";
+import { h } from "./dom.js";
+import * as format from "./format.js";
+import { histogram } from "./histogram.js";
+import { disclosure, facts, note, panel, researchOnly, table } from "./parts.js";
+import { riskBar, riskPhrase } from "./risk.js";
+
+const METHODS = { ensemble: "Deep ensemble" };
+const IGNORED = {
+  after_as_of: "Not yet known at the time of the score",
+  before_window: "Older than the model's window",
+  unknown_code: "The model does not know the code",
+  missing_value: "No value",
+  unknown_unit: "The unit cannot be converted",
+  implausible_value: "Not physically possible",
+  not_present: "Recorded as absent",
+  unseen_combination: "Never seen together with another input in training",
+  duplicate: "Sent twice",
+};
+
+export const methodName = (method) => METHODS[method] ?? "Bayesian network";
+
+const modelLine = ({ model }) => h("p.subtitle", `${model.name}, version ${model.version} `, researchOnly(model));
+
+/** The risk first, and apart from it what the members decide. `age` is a last fact, about the data. */
+export function headline(prediction, typical, old, age) {
+  const { risk, decision, samples } = prediction;
+  const alerting = decision && Math.round(decision.positive_fraction * samples);
+  return h(
+    old ? "div.headline.old" : "div.headline",
+    h(
+      "div",
+      h("h3", "Risk of death"),
+      riskPhrase(prediction, typical, old),
+      risk && h("p.range", h("span", `Range ${format.riskRange(risk)}`), riskBar(risk, typical)),
+    ),
+    h(
+      "div",
+      h("h3", "The models"),
+      agreement(prediction),
+      decision && note(`${format.count(alerting)} of ${format.plural(samples, "member")} would alert.`),
+    ),
+    h("p.as-of", `As of ${format.moment(prediction.as_of)}`, age && [" · newest data ", age]),
+  );
+}
+
+export function mortalityPanel(prediction, top, ...between) {
+  const [head, ...rest] = between;
+  const members = prediction.risk && [
+    h("h3", "Members against the threshold"),
+    histogram(prediction, top),
+    prediction.decision && note(`Each member has its own threshold, ${format.policy(prediction.decision.policy)}.`),
+  ];
+  return panel(methodName(prediction.model.method), modelLine(prediction), head, members, rest, statistics(prediction));
+}
+
+function statistics({ model, risk, decision, id }) {
+  if (!risk) return null;
+  const figure = (value) => value == null ? null : format.decimal(value, 4);
+  const pairs = [
+    ["Mean", risk.mean], ["Median", risk.p50], ["Lowest", risk.min], ["Highest", risk.max],
+    ["SD", risk.std], ["Spread", risk.spread], ["Aleatoric", risk.aleatoric], ["Epistemic", risk.epistemic],
+    ["Alerting (φ)", decision?.positive_fraction], ["Decision variance", decision?.variance],
+  ];
+  const list = facts(pairs.map(([name, value]) => [name, figure(value)]));
+  return disclosure(`statistics-${model.name}`, "Statistics", list, note(`Prediction ${id}`));
+}
+
+export function diagnosesPanel(prediction, old, age) {
+  const { classes, code_set, samples } = prediction;
+  const title = `Likeliest diagnoses, ${methodName(prediction.model.method).replace("Deep", "deep")}`;
+  const asOf = h("p.as-of", `As of ${format.moment(prediction.as_of)}`, age && [" · newest data ", age]);
+  if (!classes) return panel(title, modelLine(prediction), h("p", riskPhrase(prediction)), asOf);
+  const row = (each) => [
+    [each.label, h("small", `Class ${each.code}`)],
+    h("strong", old && "was ", format.risk(each.mean)),
+    h("span.range", h("span", format.riskRange(each)), riskBar(each)),
+    `${Math.round(each.vote_fraction * samples)} of ${samples}`,
+  ];
+  const rows = table([code_set?.name ?? "Class", "Chance", "Range", "Rank it first"], classes.map(row), "classes");
+  return panel(title, modelLine(prediction), h(old ? "div.old" : "div", rows, h("p", agreement(prediction))), asOf);
+}
+
+export function inputPanel({ input, warnings, model }) {
+  const reasons = Object.entries(input.ignored).map(([reason, number]) => {
+    const events = input.ignored_events.filter((event) => event.reason === reason);
+    const codes = [...new Set(events.map((event) => event.code))].map((code) => [h("code", h("bdi", code)), " "]);
+    const hints = [...new Set(events.map((event) => event.hint))].map((hint) => hint && h("small", hint));
+    return [IGNORED[reason] ?? format.words(reason), format.count(number), [codes, events.length < number && "…", hints]];
+  });
+  return panel(
+    "What the model saw",
+    h("p.subtitle", model.name),
+    h("p", `It used ${format.count(input.used)} of ${format.plural(input.received, "event")}`, reasons.length ? "." : ", and ignored none."),
+    reasons.length > 0 && table(["Why ignored", "Events", "Codes"], reasons, "reasons"),
+    input.missing.length > 0 && h("p", h("strong", "Missing, though usual by now: "), input.missing.join(", ")),
+    warnings.length > 0 && [h("h3", "Warnings"), h("ul.plain", warnings.map((each) => h("li", each.message)))],
+  );
+}

@@ -1,0 +1,1 @@
+"""A made-up hospital, sent through the real API."""
