@@ -19,6 +19,7 @@ from wardcast.timeline import Context
 from wardcast.times import to_datetime
 
 COMMONEST = 100
+LONGEST_ANSWER = 40
 
 
 class Reading(Record):
@@ -129,7 +130,10 @@ def _unknown(entry: Entry, fate: str) -> list[Unknown]:
         value = entry.answers[0][:256] if entry.answers else f"{entry.value:g}"
         return [Unknown(kind="code", code=code, value=value, note=entry.label or "")]
     note = "; ".join(filter(None, (entry.label, entry.unit and f"in {entry.unit}")))
-    return [Unknown(kind="code", code=code, note=note)] if fate == "unknown_code" else []
+    # A short answer with no number is a coded value, and each needs a row. A long one is free text.
+    coded = entry.answers and math.isnan(entry.value) and len(entry.text or "") <= LONGEST_ANSWER
+    answer = entry.answers[0] if coded else None
+    return [Unknown(kind="code", code=code, value=answer, note=note)] if fate == "unknown_code" else []
 
 
 def _finite(value: float) -> float | None:

@@ -122,6 +122,9 @@ def _rule(row: Row, target_value: float | None) -> Rule:
             raise row.error("unit", f"It is not a unit of {measurement.name}. Write {known}.")
     if target_value is not None and not row["from_value"]:
         raise row.error("to_value", "It would replace every value of this code. Name the coded value in from_value.")
+    if measurement and row["from_value"] and target_value is None:
+        # Left empty beside "Room air", it would read as ventilated.
+        raise row.error("to_value", "Give the number that this coded value stands for: for a flag, 1 or 0.")
     return Rule(
         kind="code",
         source=source,

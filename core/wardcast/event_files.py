@@ -1,6 +1,8 @@
 """An events CSV to native requests, one for each encounter, in the order that they first appear."""
 
 import re
+import sys
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,11 +10,14 @@ from typing import Any
 from wardcast import cells
 from wardcast.cells import DateOrder, DecimalMark
 from wardcast.errors import InvalidInput
+from wardcast.records import printable
+from wardcast.request import gender_of
 from wardcast.settings import ScoringSettings
-from wardcast.spreadsheets import Row, Sheet
+from wardcast.spreadsheets import Row, Sheet, fold_header
 from wardcast.times import TimeReader
 
 REQUIRED = ("patient_id", "encounter_id", "time", "code")
+_OTHER_HEADINGS = {"unit": ("units", "uom", "valueuom"), "gender": ("sex",)}
 _BOUND = re.compile(r"([<>]=?|[≤≥])\s*(.+)")
 _YEAR = re.compile(r"[0-9]{4}(-[0-9]{2})?")
 Read = Callable[[Row], Any]
@@ -23,6 +28,8 @@ def requests_in(
 ) -> list[tuple[int, dict[str, Any]]]:
     """Each request with the line of its first event."""
     sheet, clock = Sheet(file, REQUIRED), TimeReader(settings.timezone)
+    for column, others in _OTHER_HEADINGS.items():
+        sheet.renamed[column] = next((each for each in (column, *others) if each in sheet), column)
     if "value" not in sheet and "text" not in sheet:
         raise InvalidInput.at(sheet.name, "It has no column value. Name it in the header row.")
 
@@ -40,10 +47,16 @@ def requests_in(
         "age": _numbers(sheet, "age", decimal),
         "height_cm": _numbers(sheet, "height_cm", decimal),
         "birth_date": lambda row: row["birth_date"] if _YEAR.fullmatch(row["birth_date"]) else (born(row) or "")[:10],
-        **{column: words(column) for column in ("gender", "ethnicity", "care_unit")},
+        "gender": lambda row: gender_of(words("gender")(row)),
+        **{column: words(column) for column in ("ethnicity", "care_unit")},
     }
     time, available_at = times("time", day_ends=True), times("available_at", day_ends=True)
     value = _numbers(sheet, "value", decimal, or_text=True)
+
+    known = (*REQUIRED, *about_stay, *about_patient, "available_at", "value", "unit", "text")
+    read_headings = {fold_header(sheet.heading(column)) for column in known}
+    if unread := [printable(each) for each in sheet.header if each and fold_header(each) not in read_headings]:
+        print(f"Columns that were not read: {', '.join(unread)}", file=sys.stderr)
 
     requests: dict[tuple[str, str], tuple[int, dict[str, Any]]] = {}
     for row in sheet:
@@ -52,7 +65,8 @@ def requests_in(
         _, request = requests.setdefault(ids, (row.line, blank))
         for facts, columns in ((request, about_stay), (request["context"], about_patient)):
             for column, read in columns.items():
-                if row[column] and (fact := read(row)) not in (None, "") and facts.setdefault(column, fact) != fact:
+                fact = read(row) if row[column] else None
+                if fact not in (None, "") and _folded(facts.setdefault(column, fact)) != _folded(fact):
                     raise row.error(column, "It differs from an earlier row of this encounter. Give one value.")
         if (moment := time(row)) is None:
             raise row.error("time", "It is empty. Fill it in, or remove the row.")
@@ -64,6 +78,10 @@ def requests_in(
     if not requests:
         raise InvalidInput.at(sheet.name, "It has a header and no events. Write one event in each row.")
     return list(requests.values())
+
+
+def _folded(fact: object) -> object:
+    return unicodedata.normalize("NFKC", fact).casefold() if isinstance(fact, str) else fact
 
 
 def _numbers(sheet: Sheet, column: str, decimal: DecimalMark | None, *, or_text: bool = False) -> Read:

@@ -63,7 +63,7 @@ def _age(sent: object) -> object:
     return age
 
 
-def _gender(sent: object) -> object:
+def gender_of(sent: object) -> object:
     return _GENDERS.get(sent.strip().lower(), sent) if isinstance(sent, str) else sent
 
 
@@ -123,7 +123,7 @@ class Event(TypedDict):
 class RequestContext(Record):
     age: Annotated[Annotated[float, Field(ge=0, le=130)] | None, BeforeValidator(_age)] = None
     birth_date: Annotated[str | None, Field(pattern=r"^[0-9]{4}(-[0-9]{2}){0,2}$")] = None
-    gender: Annotated[Gender | None, BeforeValidator(_gender)] = None
+    gender: Annotated[Gender | None, BeforeValidator(gender_of)] = None
     ethnicity: Label = Field(default=None, description="For audits only.")
     care_unit: Label = None
     height_cm: Annotated[float | None, BeforeValidator(_number)] = None

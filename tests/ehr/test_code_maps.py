@@ -10,6 +10,8 @@ from ehr.messages import LOCAL, observation, stay, vitals
 from made_up import at
 from wardcast.code_map import CodeMap
 from wardcast.errors import InvalidInput
+from wardcast.request import PredictionRequest, Question
+from wardcast_service.predictions.store import load_timeline
 
 RULES = "kind,from,to,unit\ncode,PULSE,HR,\ncode,T,Temp,°F\ncode,PAIN,ignore,\nunit,mm hg.,mm[Hg],\nward,3 West,MICU,\n"
 CHECK = "/v1/timelines/check"
@@ -47,6 +49,17 @@ def test_each_prediction_keeps_the_map_that_it_was_made_with(start, map_file, co
     assert (kept.version, kept.for_code("pulse")[None].target) == (versions[0], "HR")
 
 
+def test_a_mapped_prediction_replays_after_its_map_is_gone(start, map_file):
+    reply = start(code_map=map_file(RULES)).post("/v1/predictions?include=members", json=SITE).json()
+    service = start().app.state.service
+    with service.database.reading() as connection:
+        question = Question(
+            PredictionRequest(patient_id="-", encounter_id="-", events=[]), load_timeline(connection, reply["id"])
+        )
+    again = service.catalogue.models[reply["model"]["name"]].predict(question)
+    assert again.members.probabilities == reply["members"]["probabilities"]
+
+
 def test_the_version_follows_the_rules_and_not_how_the_file_was_saved(map_file, tmp_path):
     header, *rows = RULES.replace(",", ";").splitlines()
     (saved := tmp_path / "saved.csv").write_text("\r\n".join([header.upper(), *reversed(rows), ";;;"]), "utf-16")
@@ -61,6 +74,7 @@ def test_the_version_follows_the_rules_and_not_how_the_file_was_saved(map_file, 
         ("code,X,,Creatinine,,mg", "not a unit of Creatinine"),
         ("code,LOINC/59408-5,,SaO2,,", "arterial"),
         ("code,X,,MechVent,1,", "Name the coded value"),
+        ("code,X,Room air,MechVent,,", "for a flag, 1 or 0"),
         ("ward,X,,MICU,1,", "Only a row of the kind `code`"),
     ],
 )

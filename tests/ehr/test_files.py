@@ -89,8 +89,19 @@ def test_check_shows_each_event_and_never_overwrites_a_map(run, tmp_path):
     sent, starter = (EXAMPLES / "bundle.json").read_bytes(), tmp_path / "starter.csv"
     shown = " ".join(run("check", "b.json", sent, "--starter-map", starter).split())
     assert "LOINC/8310-5 101.3 [degF] Temp 38.5 Cel converted" in shown
-    assert "ward,3 West" in starter.read_text("utf-8")
+    assert all(row in starter.read_text("utf-8") for row in ("ward,3 West", "|O2DEV,Ventilator,"))
     with pytest.raises(WardcastError, match="exists"):
         run("check", "b.json", sent, "--starter-map", starter)
     [mapped] = lines(run("check", "b.json", sent, "--code-map", EXAMPLES / "code-map.csv", "--json"))
     assert (mapped["unknown"], mapped["input"]["ignored"]) == ([], {"not_arterial": 1})
+
+
+def test_rows_may_spell_one_fact_differently_and_unread_columns_are_named(tmp_path):
+    rows = ("1,1,2025-03-01 08:00,Glucose,10,mmol/L,M,MICU,x", "1,1,2025-03-01 09:00,HR,80,bpm,male,micu,x")
+    (file := tmp_path / "e.csv").write_text(
+        "\n".join(("patient_id,encounter_id,time,code,value,Units,Sex,care_unit,Nurse", *rows))
+    )
+    result = CliRunner().invoke(app, ["check", str(file), "--json"])
+    [found] = lines(result.stdout)
+    assert (found["context"]["gender"], found["events"][0]["read_as"]["value"]) == ("male", 180.16)
+    assert result.stderr == "Columns that were not read: Nurse\n"
