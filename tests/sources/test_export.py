@@ -3,6 +3,7 @@ import gzip
 import io
 from datetime import datetime
 
+import polars as pl
 import pytest
 
 from wardcast.errors import WardcastError
@@ -104,6 +105,41 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_clean_data_set(prepare, tmp_
 def test_what_is_ambiguous_or_impossible_is_named(small, change, message):
     with pytest.raises(WardcastError, match=message):
         small(**change)
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_parquet_with_typed_columns_gives_the_clean_data_set(prepare, tmp_path, clean, zone):
+    for name, (header, *rows) in (("ENCOUNTERS", ENCOUNTERS), ("events", EVENTS)):
+        columns = {each: [row[at] or None for row in rows] for at, each in enumerate(header)}
+        table = pl.DataFrame(
+            columns | ({"age": [71.5, 90], "died": [False, True]} if "age" in header else {}), strict=False
+        )
+        if zone:
+            table = table.with_columns(pl.col(pl.Datetime).dt.replace_time_zone("UTC").dt.convert_time_zone(zone))
+        table.write_parquet(tmp_path / f"{name}.parquet")
+    assert prepare("csv", tmp_path, "--decimal", "comma").fingerprint == clean.fingerprint
+
+
+def test_parquet_that_is_damaged_or_lacks_a_column_is_named(prepare, write_tables):
+    folder = write_tables({"encounters": "patient_id,encounter_id,admitted_at\n"})
+    pl.DataFrame({"encounter_id": ["1"], "code": ["HR"]}).write_parquet(file := folder / "events.parquet")
+    with pytest.raises(WardcastError, match=r"events.parquet: It has no column time \(found: encounter_id, code\)"):
+        prepare("csv", folder)
+    file.write_bytes(file.read_bytes()[:-20])
+    with pytest.raises(WardcastError, match=r"events.parquet is damaged"):
+        prepare("csv", folder)
+
+
+def test_a_patient_who_is_still_in_hospital_is_not_yet_a_survivor(small):
+    assert small(stay={"died": "0", "ended_at": ""}).encounter("01")["died"] is None
+
+
+@pytest.mark.parametrize(("last", "warned"), [("00:00", True), ("06:00", False)])
+def test_a_code_that_is_only_ever_at_midnight_gets_a_warning(small, monkeypatch, last, warned):
+    said = []
+    monkeypatch.setattr("wardcast_training.sources.export.say", said.append)
+    small("--timezone", "Europe/Oslo", more="01;2026-03-02 00:00;Na;140\n" * 11 + f"01;2026-03-03 {last};Na;141\n")
+    assert any("at 00:00, such as Na." in line for line in said) == warned
 
 
 def test_options_settle_what_is_ambiguous(small):

@@ -170,6 +170,12 @@ def test_the_command_downloads_and_prepares(raw, mirror, tmp_path):
     assert Dataset(tmp_path / "data").fingerprint == prepared(raw).fingerprint
 
 
+def test_a_set_that_is_there_as_a_folder_is_not_downloaded_again(raw, mirror, tmp_path):
+    command = ["prepare", "physionet2012", str(raw), "--out", str(tmp_path / "data"), "--download"]
+    done = CliRunner().invoke(app, [*command, "--download-url", f"{mirror}/absent"], catch_exceptions=False)
+    assert "held_out: 10 patients" in done.stdout
+
+
 @pytest.mark.parametrize(("fault", "cause"), [("absent", "404"), ("cut", "closed early"), ("page", "web page")])
 def test_a_failed_download_leaves_no_file(mirror, tmp_path, fault, cause):
     with pytest.raises(WardcastError, match=cause):

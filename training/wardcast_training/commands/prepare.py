@@ -52,12 +52,14 @@ def physionet2012(
 
     if download:
         named = source.parse_sets(train or "a,b", "--train") + source.parse_sets(held_out, "--held-out")
-        fetch(download_url, [file for name in named for file in (f"set-{name}.tar.gz", f"Outcomes-{name}.txt")], path)
+        fetch(download_url, source.files_lacking(path, named), path)
     announce(source.prepare(path, out, *source.choose_sets(path, train, held_out), tuning_share))
 
 
-@app.command()
-def mimic3(
+@app.command("mimic4", help="MIMIC-IV, or its demo.")
+@app.command("mimic3", help="MIMIC-III, or its demo.")
+def mimic(
+    context: typer.Context,
     path: Tables,
     out: Out,
     clock: Clock = "hospital",
@@ -69,31 +71,11 @@ def mimic3(
     held_out_site: HeldOutSite = None,
     ccs_file: CcsFile = None,
 ) -> None:
-    """MIMIC-III, or its demo."""
     from wardcast_training.sources import assembly, ccs, mimic
 
     study = _study(prediction_hour, window_hours, lookback_hours, seed, held_out_after, held_out_site)
-    announce(assembly.assemble(mimic.read(path, mimic.MIMIC_3, study, ccs.load_ccs(ccs_file or ()), clock), study, out))
-
-
-@app.command()
-def mimic4(
-    path: Tables,
-    out: Out,
-    clock: Clock = "hospital",
-    prediction_hour: PredictionHour = 24,
-    window_hours: WindowHours = 48,
-    lookback_hours: LookbackHours = 24,
-    seed: Seed = 0,
-    held_out_after: HeldOutAfter = None,
-    held_out_site: HeldOutSite = None,
-    ccs_file: CcsFile = None,
-) -> None:
-    """MIMIC-IV, or its demo."""
-    from wardcast_training.sources import assembly, ccs, mimic
-
-    study = _study(prediction_hour, window_hours, lookback_hours, seed, held_out_after, held_out_site)
-    announce(assembly.assemble(mimic.read(path, mimic.MIMIC_4, study, ccs.load_ccs(ccs_file or ()), clock), study, out))
+    edition = mimic.MIMIC_3 if context.command.name == "mimic3" else mimic.MIMIC_4
+    announce(assembly.assemble(mimic.read(path, edition, study, ccs.load_ccs(ccs_file or ()), clock), study, out))
 
 
 @app.command()
@@ -151,7 +133,7 @@ def meds(
 
 @app.command()
 def csv(
-    path: Annotated[Path, typer.Argument(help="The folder with encounters.csv and events.csv, plain or gzipped.")],
+    path: Annotated[Path, typer.Argument(help="The folder with encounters and events: .csv, .csv.gz or .parquet.")],
     out: Out,
     mapping: Annotated[Path | None, typer.Option(help="A TOML file that names your files, columns and codes.")] = None,
     date_order: Annotated[DateOrder | None, typer.Option(help="For dates like 01/02/2026.")] = None,

@@ -8,6 +8,7 @@ import polars as pl
 
 from wardcast.cells import is_blank
 from wardcast.spreadsheets import Row, Sheet, fold_header
+from wardcast.subgroups import SMALLEST_GROUP
 from wardcast.terminology import fold_code
 from wardcast_training.dataset import SCORE_PREFIX
 from wardcast_training.progress import say
@@ -39,6 +40,7 @@ def read(export: Export, ccs: Ccs) -> Source:
     _say_how_read("encounters", stays)
     _say_how_read("events", events)
     encounters = read_encounters(stays, export, ccs)
+    batches = _events(events, export, set(encounters["encounter_id"]))
     unstored = "The export does not say when results were stored, so they count from their own time: too early."
     return Source(
         name=export.layout.name,
@@ -47,7 +49,7 @@ def read(export: Export, ccs: Ccs) -> Source:
         clock=export.layout.clock,
         table="encounters",
         encounters=encounters,
-        streams=[Stream("events", _events(events, export, set(encounters["encounter_id"])))],
+        streams=[Stream("events", _noting_midnights(batches, export))],
         ccs=ccs,
         limits=() if "available_at" in events else (unstored,),
     )
@@ -66,6 +68,25 @@ def _say_how_read(table: TableName, sheet: Sheet) -> None:
         say(f"{sheet.name}: these columns are not read: {', '.join(unused)}. To read one, name it in --mapping.")
     if sheet.encoding == "cp1252":
         say(f"{sheet.name} is not UTF-8, so it is read as Windows-1252. For another encoding, use --encoding.")
+
+
+def _noting_midnights(batches: Iterator[pl.DataFrame], export: Export) -> Iterator[pl.DataFrame]:
+    """A database writes a date with no time as 00:00, which would show a model each result up to a day early."""
+    known = pl.max_horizontal("time", "available_at").cast(pl.Datetime("us", "UTC"))
+    midnight = known.dt.convert_time_zone(export.zone.key if export.zone else "UTC").dt.time() == pl.time(0)
+    counts = []
+    for batch in batches:
+        counts.append(batch.group_by("code").agg(rows=midnight.count(), midnights=midnight.sum()))
+        yield batch
+    if not counts:
+        return
+    codes = pl.concat(counts).drop_nulls("code").group_by("code").sum().sort("code")
+    dated = codes.filter(pl.col("rows") == pl.col("midnights"), pl.col("rows") >= SMALLEST_GROUP)["code"]
+    if len(dated):
+        say(
+            f"Warning: every event of {len(dated):,} codes is at 00:00, such as {', '.join(dated.head(5))}. If only "
+            "their day is known, export the date alone or give available_at. As they are, they count too early."
+        )
 
 
 def _events(sheet: Sheet, export: Export, encounters: set[str]) -> Iterator[pl.DataFrame]:

@@ -41,6 +41,8 @@ def read_encounters(sheet: Sheet, export: Export, ccs: Ccs) -> pl.DataFrame:
         rows.append(encounter if line == row.line else {**encounter, REASON: "a repeated row"})
     if reader.unmapped:
         say(f"{sheet.name}: {reader.unmapped.total():,} ICD codes have no CCS category, so those rows have no label.")
+    if reader.still_in:
+        say(f"{sheet.name}: {reader.still_in:,} encounters are alive with no ended_at, so they get no outcome.")
     times = dict.fromkeys(("admitted_at", "ended_at", "dated_at"), pl.Int64)
     schema = {**ENCOUNTER_COLUMNS, **times, **dict.fromkeys(reader.scores, pl.Float64), REASON: pl.String}
     return pl.DataFrame(rows, schema=schema).with_columns(pl.col(*times).cast(pl.Datetime("us")))
@@ -63,7 +65,7 @@ class _Reader:
             for column in columns
             if (score := _SCORE.fullmatch(column))
         }
-        self.unmapped = Counter[str]()
+        self.unmapped, self.still_in = Counter[str](), 0
 
     def __call__(self, row: Row) -> dict[str, Any]:
         if (admitted := self._admitted(row)) is None:
@@ -73,6 +75,9 @@ class _Reader:
         died, ended = self._died(row), self._end(row, admitted)
         if died and ended is None:
             raise row.error("ended_at", "It is empty, but the patient died. Give the time of death or of discharge.")
+        if died is False and ended is None:
+            # An export made today says "not dead" of patients who may yet die in this stay.
+            died, self.still_in = None, self.still_in + 1
         return {
             "patient_id": row.identifier("patient_id"),
             "encounter_id": row.identifier("encounter_id"),

@@ -16,6 +16,7 @@ from wardcast.records import Record, validate
 from wardcast.spreadsheets import Row, Sheet
 from wardcast.times import TimeReader
 from wardcast_training.dataset import SCORE_PREFIX
+from wardcast_training.sources.export_parquet import ParquetSheet
 
 TableName = Literal["encounters", "events"]
 COLUMNS: dict[TableName, tuple[str, ...]] = {
@@ -27,7 +28,7 @@ COLUMNS: dict[TableName, tuple[str, ...]] = {
 }
 # The same things, as the outcomes route and MEDS name them.
 _OTHER_NAMES = {"ended_at": "discharged_at", "value": "numeric_value", "text": "text_value"}
-_SUFFIXES = tuple(plain + packed for plain in (".csv", ".tsv", ".txt") for packed in ("", ".gz"))
+_SUFFIXES = (".parquet", *(plain + packed for plain in (".csv", ".tsv", ".txt") for packed in ("", ".gz")))
 
 
 class Layout(Record):
@@ -60,9 +61,9 @@ class Export:
 
     def sheet(self, table: TableName, required: Sequence[str]) -> Sheet:
         renamed = self.layout.encounters if table == "encounters" else self.layout.events
-        sheet = Sheet(
-            self._path(table), list(dict.fromkeys([*required, *renamed])), renamed=renamed, encoding=self.encoding
-        )
+        path = self._path(table)
+        reader = ParquetSheet if path.suffix.lower() == ".parquet" else Sheet
+        sheet = reader(path, list(dict.fromkeys([*required, *renamed])), renamed=renamed, encoding=self.encoding)
         for ours, other in _OTHER_NAMES.items():
             if ours not in sheet and other in sheet:
                 sheet.renamed[ours] = other
@@ -79,7 +80,7 @@ class Export:
         names = [table + suffix for suffix in _SUFFIXES]
         found = sorted(path for path in self.folder.iterdir() if path.name.lower() in names)
         if len(found) != 1:
-            problem = f"both {found[0].name} and {found[1].name}" if found else f"no {table}.csv"
+            problem = f"both {found[0].name} and {found[1].name}" if found else f"no {table}.csv or .parquet"
             raise WardcastError(f"{self.folder} has {problem}. Name the file under [files] in --mapping.")
         return found[0]
 

@@ -81,6 +81,12 @@ def parse_sets(text: str | None, flag: str) -> list[str]:
     return names
 
 
+def files_lacking(folder: Path, sets: Sequence[str]) -> list[str]:
+    """The publisher's names for what the folder does not hold in any form."""
+    stays = [f"set-{name}.tar.gz" for name in sets if not _find_set(folder, name)]
+    return stays + [f"Outcomes-{name}.txt" for name in sets if not _find_outcomes(folder, name)]
+
+
 def prepare(folder: Path, out: Path, train: Sequence[str], held_out: Sequence[str], tuning_share: float) -> Dataset:
     refuse_foreign(out, CARD, "data set")
     rows = _Rows()
@@ -200,7 +206,7 @@ def _encounter(record: int, descriptors: dict[str, float | None], split: str) ->
 
 def _outcomes(folder: Path, name: str) -> dict[int, dict[str, Any]]:
     """The other columns were worked out after the stay, so they describe it and are never inputs."""
-    if (path := _find(folder, f"outcomes-{name}.txt", f"outcomes-{name}.csv")) is None:
+    if (path := _find_outcomes(folder, name)) is None:
         raise WardcastError(f"{folder} has no Outcomes-{name}.txt. Put it beside set-{name}, or use --download.")
     described = {"length_of_stay_days": "length_of_stay", "score_saps_i": "saps-i", "score_sofa": "sofa"}
     outcomes: dict[int, dict[str, Any]] = {}
@@ -256,6 +262,10 @@ def _number(text: str, line: int, where: str) -> float | None:
 
 def _find_set(folder: Path, name: str) -> Path | None:
     return _find(folder, *(f"set-{name}{ending}" for ending in ("", ".tar.gz", ".tgz", ".tar", ".zip")))
+
+
+def _find_outcomes(folder: Path, name: str) -> Path | None:
+    return _find(folder, f"outcomes-{name}.txt", f"outcomes-{name}.csv")
 
 
 def _find(folder: Path, *names: str) -> Path | None:
