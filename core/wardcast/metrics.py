@@ -118,6 +118,9 @@ def estimate(value: float, resampled: Float[np.ndarray, " rounds"]) -> Estimate:
     if len(defined) < 0.9 * len(resampled):
         return Estimate(value=value, reason="No interval: too few patients for most resamples to define it.")
     low, high = np.quantile(defined, (0.025, 0.975)).tolist()
+    if high - low < _EPSILON:
+        reason = "No interval: nearly every resample gave this figure, and that does not make it certain."
+        return Estimate(value=value, reason=reason)
     return Estimate(value=value, low=low, high=high)
 
 

@@ -19,6 +19,7 @@ from wardcast_training.evaluation import study
 from wardcast_training.evaluation.accuracy import Resampling
 from wardcast_training.evaluation.caveats import provenance_caveats
 from wardcast_training.evaluation.files import load_models
+from wardcast_training.report.sections.subgroups import groups_table
 
 QUICK = ("--hours", 48, "--replay-encounters", 0, "--no-logistic")
 
@@ -136,6 +137,37 @@ def test_figures_that_may_be_wrong_get_a_serious_warning(cohort, altered, models
     manifest = Bundle.read(models_dir / "mortality-ensemble").manifest
     found = provenance_caveats(manifest, altered(**changes) if changes else cohort, split)
     assert [each.code for each in found if each.serious] == expected
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "here", "shared"),
+    [
+        ("PhysioNet 2012, training on set A", "MIMIC-III Clinical Database", True),
+        ("MIMIC-IV Clinical Database Demo", "MIMIC-IV (MEDS)", True),
+        ("PhysioNet 2012, training on set A", "MIMIC-IV Clinical Database", False),
+    ],
+)
+def test_data_sets_of_one_hospital_are_not_taken_for_two_sites(altered, models_dir, trained_on, here, shared):
+    manifest = Bundle.read(models_dir / "mortality-ensemble").manifest
+    manifest = manifest.model_copy(update={"data": manifest.data.model_copy(update={"name": trained_on})})
+    found = provenance_caveats(manifest, altered(name=here, credit="Others"), "held_out")
+    assert [each.code for each in found] == ["possible_overlap"] * shared
+
+
+def test_one_patients_many_stays_are_no_group_and_get_a_warning(altered, models_dir):
+    dataset = altered(pl.col("subject_id") % 2, pl.lit("female").alias("gender"))
+    results = numbers_only(dataset, models_dir / "mortality-ensemble").results
+    assert [(each.group, each.suppressed) for each in results.subgroups["gender"].groups] == [("female", True)]
+    assert "repeat_patients" in [each.code for each in results.warnings]
+
+
+def test_a_small_groups_size_does_not_follow_from_the_others(altered, cohort, models_dir):
+    first = cohort.encounters.filter(split="held_out")["encounter_id"][0]
+    gender = pl.when(pl.col("encounter_id") == first).then(pl.lit("other")).otherwise(pl.lit("female"))
+    dataset = altered(gender.alias("gender"), pl.lit("MICU").alias("care_unit"))
+    rows = {row[1]: row[2:4] for row in groups_table(numbers_only(dataset, models_dir / "mortality-ensemble")).rows}
+    assert [cell.text for cell in rows["female"]] == ["withheld", "withheld"]
+    assert rows["MICU"][0].text == str(cohort.count("held_out"))
 
 
 def test_another_sites_codes_count_as_not_understood(altered, cohort, models_dir):

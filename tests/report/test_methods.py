@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score, top_k_accuracy_score
 
 from wardcast.bundle import Bundle
-from wardcast.metrics import Estimate
+from wardcast.metrics import Estimate, alert_metrics, bootstrap
 from wardcast.scoring import Model
 from wardcast_training.evaluation.accuracy import Resampling, measure_hour
 from wardcast_training.evaluation.agreement import measure_agreement
@@ -130,9 +130,9 @@ def test_a_site_score_is_compared_on_the_encounters_that_have_it(model, cohort, 
 def test_differences_are_resampled_in_pairs(model, stays):
     known = predict(model, stays, 48)
     itself = {"score_itself": dict(zip(known.encounter_ids, known.mean[:, 1], strict=True))}
-    assert against_baselines(known, None, itself, QUICK)["score_itself"].difference["auc_roc"] == Estimate(
-        value=0, low=0, high=0
-    )
+    difference = against_baselines(known, None, itself, QUICK)["score_itself"].difference["auc_roc"]
+    assert (difference.value, difference.low) == (0, None)
+    assert "every resample gave this figure" in difference.reason
 
 
 def test_diagnosis_metrics_agree_with_scikit_learn(models_dir, cohort, stays):
@@ -188,6 +188,9 @@ def test_a_model_is_called_better_only_when_the_interval_shows_it(low, high, met
 
 
 def test_three_deaths_all_found_is_not_shown_as_certainty():
-    cell = estimated(Estimate(value=1, low=1, high=1), ".0%")
+    died = np.arange(40) < 3
+    recall = bootstrap(lambda sample: alert_metrics(died[sample], died[sample]), len(died))["recall"]
+    assert (recall.value, recall.low, recall.high) == (1, None, None)
+    cell = estimated(recall, ".0%")
     assert (cell.text, cell.detail) == ("100%", "")
     assert "does not make it certain" in cell.footnote

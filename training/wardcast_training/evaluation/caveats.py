@@ -1,5 +1,6 @@
 """Reasons not to take a bundle's figures at face value."""
 
+import re
 from collections.abc import Iterator
 
 from wardcast.bundle import Bundle
@@ -13,6 +14,9 @@ ENOUGH_DEATHS = 100
 ENOUGH_ENCOUNTERS = 200
 WELL_UNDERSTOOD = 0.8
 MANY_LEFT_OUT = 0.05
+MANY_ENCOUNTERS_EACH = 1.25
+# Names of data sets with patients in common. PhysioNet 2012 was drawn from MIMIC-II, which MIMIC-III takes in.
+_SHARED_PATIENTS = (r"(?i)physionet 2012|mimic\W?(iii|3)", r"(?i)mimic")
 
 
 class Caveat(Record):
@@ -38,6 +42,12 @@ def provenance_caveats(manifest: Manifest, dataset: Dataset, split: Split) -> It
             "set and evaluate that."
         )
         yield Caveat(code="possible_overlap", message=message, serious=True)
+    elif not same and any(re.search(each, data.name) and re.search(each, card.name) for each in _SHARED_PATIENTS):
+        message = (
+            f"Its training data ({data.name}) and this data set come from one hospital's records, and have patients "
+            "in common. This is no test at another site, and the figures may flatter it."
+        )
+        yield Caveat(code="possible_overlap", message=message, serious=True)
     elif split != "held_out":
         message = f"These are the {split} patients, not the held-out ones. If it has seen them, the figures flatter it."
         yield Caveat(code="possible_overlap", message=message, serious=True)
@@ -55,7 +65,7 @@ def provenance_caveats(manifest: Manifest, dataset: Dataset, split: Split) -> It
             yield Caveat(code=f"{name}_differs", message=message, serious=True)
 
 
-def evidence_caveats(bundle: Bundle, headline: AtHour, inputs: Inputs) -> Iterator[Caveat]:
+def evidence_caveats(bundle: Bundle, headline: AtHour, inputs: Inputs, patients: int) -> Iterator[Caveat]:
     if not headline.encounters:
         message = f"No encounter has both a score and an outcome at hour {headline.hour:g}, so nothing was measured."
         yield Caveat(code="nothing_scored", message=message, serious=True)
@@ -65,6 +75,12 @@ def evidence_caveats(bundle: Bundle, headline: AtHour, inputs: Inputs) -> Iterat
     elif headline.encounters < ENOUGH_ENCOUNTERS:
         message = f"Encounters measured: {headline.encounters}. Below {ENOUGH_ENCOUNTERS}, every figure is imprecise."
         yield Caveat(code="few_encounters", message=message)
+    if headline.encounters > MANY_ENCOUNTERS_EACH * patients:
+        message = (
+            f"The {headline.encounters:,} encounters are of only {patients:,} patients. The intervals treat each "
+            "encounter as a new patient, so they are too narrow."
+        )
+        yield Caveat(code="repeat_patients", message=message)
     if inputs.understood is not None and inputs.understood < WELL_UNDERSTOOD:
         message = f"It understands only {inputs.understood:.0%} of this data set's events, and ignores the rest."
         yield Caveat(code="inputs_not_understood", message=message)

@@ -48,5 +48,9 @@ def write_evaluation(evaluation: Evaluation, page: str, out: Path) -> None:
 
 def _find(path: Path) -> Path:
     """A folder, or else the name of a reference model."""
-    reference = REFERENCE_MODELS / path.name
-    return (reference if len(path.parts) == 1 and not path.exists() and reference.is_dir() else path).resolve()
+    if len(path.parts) != 1 or path.exists():
+        return path.resolve()
+    if not (reference := REFERENCE_MODELS / path.name).is_dir():
+        names = ", ".join(sorted(each.name for each in REFERENCE_MODELS.glob("[a-z]*/")))
+        raise WardcastError(f"{path} is not a bundle's folder, nor one of the reference models: {names}.")
+    return reference.resolve()

@@ -10,14 +10,13 @@ from typing import Any
 from wardcast import __version__
 from wardcast.errors import WardcastError
 from wardcast.scoring import Model
-from wardcast.subgroups import compare_groups
 from wardcast_training.dataset import Dataset, Split, Stay
 from wardcast_training.evaluation.accuracy import Resampling, measure_hour
 from wardcast_training.evaluation.agreement import Agreement, measure_agreement
 from wardcast_training.evaluation.baselines import against_baselines, logistic_risks, site_scores
 from wardcast_training.evaluation.calibration import calibrate, net_benefit
 from wardcast_training.evaluation.caveats import evidence_caveats, provenance_caveats
-from wardcast_training.evaluation.groups import groups_of
+from wardcast_training.evaluation.groups import describe_groups, scored_rows
 from wardcast_training.evaluation.inputs import Inputs, read_inputs
 from wardcast_training.evaluation.predictions import Predictions, predict_all
 from wardcast_training.evaluation.replay import Replay, draw_sample, hourly_states, summarise_replay
@@ -88,7 +87,8 @@ class _Study:
         mortality = manifest.task == "mortality"
         say(f"Measuring {name}")
         hours = {hour_key(hour): measure_hour(each, manifest, everyone, resampling) for hour, each in made.items()}
-        tuning = on_tuning.get(self._headline)
+        tuning, known = on_tuning.get(self._headline), made[self._headline].with_outcome()
+        patients = scored_rows(known, self._encounters)["subject_id"].n_unique()
         return BundleResults(
             version=model.bundle.version,
             task=manifest.task,
@@ -97,14 +97,14 @@ class _Study:
             policy=manifest.default_policy if mortality else None,
             warnings=[
                 *provenance_caveats(manifest, self._dataset, self._protocol.split),
-                *evidence_caveats(model.bundle, hours[hour_key(self._headline)], inputs),
+                *evidence_caveats(model.bundle, hours[hour_key(self._headline)], inputs, patients),
             ],
             hours=hours,
             inputs=inputs,
             tuning=None if tuning is None else measure_hour(tuning, manifest, everyone, resampling),
             embeddings={table: describe_table(tokens) for table, tokens in token_entropies(model.bundle).items()},
             replay=self._replay(name) if mortality else None,
-            **(self._of_mortality(made[self._headline].with_outcome()) if mortality else {}),
+            **(self._of_mortality(known) if mortality else {}),
         )
 
     def _of_mortality(self, known: Predictions) -> dict[str, Any]:
@@ -115,12 +115,7 @@ class _Study:
             "calibration": calibrate(risk, died, resampling),
             "net_benefit": net_benefit(risk, died),
             "baselines": against_baselines(known, self._logistic, site_scores(self._encounters), resampling),
-            "subgroups": {
-                by: compare_groups(
-                    groups, known.risk, known.positive_fraction, died, rounds=resampling.rounds, seed=resampling.seed
-                )
-                for by, groups in groups_of(known, self._encounters).items()
-            },
+            "subgroups": describe_groups(known, self._encounters, resampling),
         }
 
     def _replay(self, name: str) -> Replay | None:

@@ -25,7 +25,6 @@ NAMES = {
     "no_outcome": "No recorded outcome",
     "class_unknown_to_model": "A diagnosis it cannot name",
 }
-NO_WIDTH = "No interval: nearly every resample gave this figure, which with few patients does not make it certain."
 LOWER_IS_BETTER = {"nll", "brier", "ece", "ace"}
 SHARES = {"recall", "precision", "alert_rate", "alerted_share", "top_1_recall", "top_5_recall", "top_5_precision"}
 
@@ -53,7 +52,7 @@ def number(value: float | None, form: str = ",") -> Cell:
 
 
 def interval(estimate: Estimate, form: str) -> str:
-    if estimate.low is None or estimate.high is None or estimate.low == estimate.high:
+    if estimate.low is None or estimate.high is None:
         return ""
     return f"{written(estimate.low, form)} to {written(estimate.high, form)}"
 
@@ -61,8 +60,7 @@ def interval(estimate: Estimate, form: str) -> str:
 def estimated(estimate: Estimate | None, form: str = ".3f") -> Cell:
     if estimate is None:
         return Cell("–")
-    flat = estimate.low is not None and estimate.low == estimate.high
-    return Cell(number(estimate.value, form).text, interval(estimate, form), NO_WIDTH if flat else estimate.reason)
+    return Cell(number(estimate.value, form).text, interval(estimate, form), estimate.reason)
 
 
 def metric_cells(metrics: Mapping[str, Estimate] | None, names: Iterable[str]) -> list[Cell]:

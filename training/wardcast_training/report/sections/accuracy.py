@@ -22,7 +22,7 @@ def blocks(evaluation: Evaluation) -> Iterator[Block]:
         "Each model’s accuracy",
         "Arrows point the better way. Under each figure is its 95% interval, from "
         f"{evaluation.results.bootstraps:,} resamples of the encounters. A model trained on this data set took its "
-        "alert thresholds from the tuning patients, but fitted no member on them.",
+        "alert thresholds and any calibration from the tuning patients, so their NLL and Brier flatter it.",
         "Table 2",
     )
     yield from _alternatives(evaluation, bundles)
@@ -81,7 +81,7 @@ def _alternatives(evaluation: Evaluation, bundles: Sequence[Evaluated]) -> Itera
         gaps = (f"Difference in {heading(metric)}" for metric in ("auc_roc", "auc_pr", "nll"))
         yield Table(
             "Against simpler alternatives",
-            ["Model", "Alternative", "Encounters", "Its AUC-ROC", "Its AUC-PR", *gaps],
+            ["Model", "Alternative", "Encounters", "Alternative’s AUC-ROC", "Alternative’s AUC-PR", *gaps],
             rows,
             "Each difference is the model’s figure minus the alternative’s, on the encounters that both scored; if its "
             "interval includes zero, neither is shown to be better. The regression was fitted on this data set’s "

@@ -24,7 +24,8 @@ def blocks(evaluation: Evaluation) -> Iterator[Block]:
         return
     yield Text(
         "Members that are equally good overall can still give one patient very different risks. That disagreement is "
-        "the model’s own uncertainty, which more training data would reduce. Patients shown alone are picked by rule."
+        "the model’s own uncertainty, which more training data should reduce. It misses any error that all members "
+        "share, so the true risk is often outside their range. Patients shown alone are picked by rule."
     )
     yield _one_patient(bundles, shown)
     yield _mean_against_std(shown)

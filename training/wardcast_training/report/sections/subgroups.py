@@ -24,6 +24,7 @@ UNCERTAINTY = {
     "decision_variance": "Variance of\nthe vote",
     "logit_std": "Std of the\nlog-odds",
 }
+WITHHELD = "Taken from the total, these counts would give away those of a group too small to describe."
 Row = tuple[str, str]
 
 
@@ -38,7 +39,7 @@ def blocks(evaluation: Evaluation) -> Iterator[Block]:
     )
     yield Text("Length of stay is known only afterwards, so its groups show where the model errs, not whom to treat.")
     if small:
-        yield Text(f"Not described, with fewer than {SMALLEST_GROUP} encounters: {', '.join(small)}.")
+        yield Text(f"Not described, with fewer than {SMALLEST_GROUP} patients: {', '.join(small)}.")
     if absent := [by for by in COLUMNS if not any(by in each.results.subgroups for each in bundles)]:
         yield Absent(f"By {', '.join(name_of(by).lower() for by in absent)}", "The data set does not record it.")
     described = dict.fromkeys(row for each in bundles for row in _groups(each))
@@ -51,7 +52,7 @@ def blocks(evaluation: Evaluation) -> Iterator[Block]:
     yield _trade_off(evaluation, bundles)
     yield from _correlations(bundles)
     for each in bundles:
-        yield _table(each)
+        yield groups_table(each)
 
 
 def _groups(each: Evaluated) -> dict[Row, Group]:
@@ -125,7 +126,8 @@ def _forest(count: int, rows: Sequence[Row], bundles: int) -> tuple[Canvas, list
 
 
 def _measures(group: Group) -> dict[str, Estimate]:
-    plain = {**dict(group.uncertainty or ()), "died": (group.deaths or 0) / (group.with_outcome or 1)}
+    # To a whole percent, since an exact share would give away counts that are withheld.
+    plain = {**dict(group.uncertainty or ()), "died": round((group.deaths or 0) / (group.with_outcome or 1), 2)}
     return {name: Estimate(value=value) for name, value in plain.items()} | (group.metrics or {})
 
 
@@ -186,18 +188,30 @@ def _correlations(bundles: Sequence[Evaluated]) -> Iterator[Table]:
         )
 
 
-def _table(each: Evaluated) -> Table:
-    def cells(group: Group) -> list[Cell]:
+def _withheld(groups: Sequence[Group], encounters: int) -> Group | None:
+    """The largest group, if its counts and the total would give away those of the groups that are not described."""
+    shown = [group for group in groups if not group.suppressed]
+    rest = encounters - sum(group.encounters or 0 for group in shown)
+    if len(groups) - len(shown) == 1 or 0 < rest < SMALLEST_GROUP:
+        return max(shown, key=lambda group: group.encounters or 0, default=None)
+    return None
+
+
+def groups_table(each: Evaluated) -> Table:
+    def cells(group: Group, groups: Sequence[Group]) -> list[Cell]:
         if group.suppressed:
-            return [Cell(f"under {SMALLEST_GROUP}"), *[Cell("")] * (2 + len(LISTED))]
-        deaths = Cell(number(group.deaths).text, number(_measures(group)["died"].value, ".1%").text)
-        return [number(group.encounters), deaths, number(group.mean_risk, ".1%"), *metric_cells(group.metrics, LISTED)]
+            return [Cell("too few"), *[Cell("")] * (2 + len(LISTED))]
+        died = (group.deaths or 0) / (group.with_outcome or 1)
+        counts = [number(group.encounters), Cell(number(group.deaths).text, f"{died:.1%}")]
+        if group is _withheld(groups, each.headline.encounters):
+            counts = [Cell("withheld", footnote=WITHHELD), Cell("withheld", f"about {died:.0%}")]
+        return [*counts, number(group.mean_risk, ".1%"), *metric_cells(group.metrics, LISTED)]
 
     return Table(
         f"Every group in figures: {each.name}",
         ["By", "Group", "Encounters", "Deaths", "Mean risk", *map(heading, LISTED)],
         [
-            ["" if at else name_of(by), group.group, *cells(group)]
+            ["" if at else name_of(by), group.group, *cells(group, found.groups)]
             for by, found in each.results.subgroups.items()
             for at, group in enumerate(found.groups)
         ],

@@ -17,9 +17,10 @@ def blocks(evaluation: Evaluation) -> Iterator[Block]:
     results, cohort = evaluation.results, evaluation.results.dataset
     yield Text(
         f"The {name_of(cohort.split).lower()} part of this data set has {cohort.encounters:,} encounters of "
-        f"{cohort.patients:,} patients. Each model scored them as the live service would have, from what was known "
-        f"{results.headline_hour:g} hours after admission. A model is a panel of equally good members: their mean is "
-        "its answer, and their disagreement shows how sure it is. Ranges in brackets are 95% intervals."
+        f"{cohort.patients:,} patients. Each model scored those still there {results.headline_hour:g} hours after "
+        "admission, as the live service would have, from what was known by then. A model is a panel of equally good "
+        "members: their mean is its answer, and the more they disagree the less sure it is. Ranges in brackets are "
+        "95% intervals."
     )
     for each in evaluation.bundles:
         manifest = each.bundle.manifest
@@ -75,6 +76,7 @@ def _mortality(each: Evaluated) -> Iterator[Fact]:
         yield "Groups to look at", worse
     if compared := [
         f"It {verdict(other.difference['auc_roc'], 'auc_roc')} {baseline_name(name)} at ranking patients."
+        + (" That score may have been taken at another hour." if other.kind == "site_score" else "")
         for name, other in results.baselines.items()
     ]:
         yield "Alternatives", compared

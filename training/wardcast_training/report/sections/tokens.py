@@ -69,7 +69,7 @@ def _extremes(each: Evaluated, table: TableName, tokens: Sequence[TokenEntropy],
     # A rare word may be someone's name.
     ranked = sorted((token for token in tokens if token.stays >= SMALLEST_GROUP), key=lambda token: token.entropy)
     if not (count := min(LISTED, len(ranked) // 2)):
-        return Absent(title, f"Too few were in at least {SMALLEST_GROUP} training stays.", "Table 3")
+        return Absent(title, f"It needs two or more that were in {SMALLEST_GROUP} training stays.", "Table 3")
 
     def cells(token: TokenEntropy) -> list[str | Cell]:
         return [token.name, number(token.entropy, ".3f"), number(token.stays)]
