@@ -15,11 +15,13 @@ LANDMARK = timedelta(hours=48)
 CHUNK = 100
 # Each further model scores every so many of the encounters.
 OTHERS_EVERY = 4
+# As in any hospital, some outcomes are still to come.
+AWAITED_EVERY = 14
 # Two faults for the audits to find: one unit's odds of death, and a laboratory's new code in the last weeks.
-UNDERSTATED_UNIT, UNDERSTATED_ODDS = "SICU", 4.0
+UNDERSTATED_UNIT, UNDERSTATED_ODDS = "SICU", 3.0
 RECODED, RECODED_WEEKS = {"Lactate": "LAB/LACT-POC"}, 2
 
-_UNITS = {"MICU": 0.3, "SICU": 0.2, "CCU": 0.24, "CSRU": 0.26}
+_UNITS = {"MICU": 0.28, "SICU": 0.22, "CCU": 0.25, "CSRU": 0.25}
 _ETHNICITIES = {"White": 0.46, "Black": 0.24, "Hispanic": 0.18, "Asian": 0.12}
 _LANGUAGES = {"English": 0.7, "Spanish": 0.3}
 
@@ -41,7 +43,7 @@ def send_past(feed: Feed, count: int, now: datetime) -> None:
         if diagnosing is not None:
             for score in scores[diagnosing.name]:
                 outcomes[score.patient_id]["ccs"] = _diagnosis(score, diagnosing.manifest.classes, chance)
-        feed.report(list(outcomes.values()))
+        feed.report([outcomes[stay.ids["patient_id"]] for stay in stays if stay.number % AWAITED_EVERY])
 
 
 def past_stay(number: int, now: datetime) -> Stay:
@@ -50,8 +52,8 @@ def past_stay(number: int, now: datetime) -> Stay:
     day = (now - timedelta(days=4)).date()
     monday = datetime.combine(day - timedelta(days=day.weekday()), time(), now.tzinfo)
     weeks_ago, unit = chance.uniform(0.001, WEEKS), _draw(_UNITS, chance)
-    first = chance.betavariate(2.2, 3.2)
-    last = min(1.0, max(0.02, first * chance.lognormvariate(-0.3, 0.5)))
+    first = chance.betavariate(2, 2)
+    last = min(1.1, max(0.02, first * chance.lognormvariate(-0.08, 0.45)))
     return Stay(
         number=number,
         care_unit=unit,

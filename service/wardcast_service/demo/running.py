@@ -43,7 +43,7 @@ def run_demo(site: ServiceSettings, past: int) -> None:
         service.log_models()
         app = create_app(service)
         app.state.demo = "filling"
-        running.enter_context(_serving(app, listener))
+        running.enter_context(serving(app, listener))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         feed = running.enter_context(closing(Feed(url, service.catalogue)))
 
@@ -62,7 +62,7 @@ def run_demo(site: ServiceSettings, past: int) -> None:
 
 
 @contextmanager
-def _serving(app: FastAPI, listener: socket) -> Iterator[None]:
+def serving(app: FastAPI, listener: socket) -> Iterator[None]:
     """On a thread, so that an interruption reaches the feed first and leaves no request half sent."""
     server = uvicorn.Server(uvicorn.Config(app, ws="none", log_config=None, access_log=False, server_header=False))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

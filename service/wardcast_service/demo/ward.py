@@ -13,26 +13,26 @@ from wardcast_service.demo.stays import Stay
 HISTORY_HOURS = 4
 # Unit, bed, age, gender, hours since admission, course.
 _BEDS = (
-    ("MICU", 1, 78, "male", 31.6, Course(ill.SEPSIS, 0.4, 0.85)),
-    ("MICU", 2, 54, "female", 40.4, Course(ill.PNEUMONIA, 0.65, 0.2)),
+    ("MICU", 1, 78, "male", 31.6, Course(ill.SEPSIS, 0.5, 1.05)),
+    ("MICU", 2, 54, "female", 40.4, Course(ill.PNEUMONIA, 0.8, 0.3)),
     ("MICU", 3, 69, "female", 26.8, Course(ill.SEPSIS, 0.35, 0.5, turn=12)),
     ("MICU", 5, 61, "male", 18.5, Course(ill.GUT_BLEED, 0.45, 0.3, turn=8)),
-    ("MICU", 6, 83, "female", 43.9, Course(ill.PNEUMONIA, 0.4, 0.8, turn=36)),
-    ("MICU", 8, 66, "male", 77.7, Course(ill.SEPSIS, 0.75, 0.5, turn=40)),
+    ("MICU", 6, 83, "female", 43.9, Course(ill.PNEUMONIA, 0.5, 1.0, turn=36)),
+    ("MICU", 8, 66, "male", 77.7, Course(ill.SEPSIS, 0.95, 0.75, turn=40)),
     ("MICU", 10, 47, "female", 0.2, Course(ill.PNEUMONIA, 0.3, 0.15)),
-    ("CCU", 1, 81, "male", 22.3, Course(ill.INFARCTION, 0.55, 0.85, turn=14)),
+    ("CCU", 1, 81, "male", 22.3, Course(ill.INFARCTION, 0.6, 0.95, turn=14)),
     ("CCU", 2, 58, "male", 14.6, Course(ill.INFARCTION, 0.25, 0.1)),
-    ("CCU", 4, 74, "female", 35.5, Course(ill.HEART_FAILURE, 0.45, 0.5)),
+    ("CCU", 4, 74, "female", 35.5, Course(ill.HEART_FAILURE, 0.35, 0.3)),
     ("CSRU", 1, 67, "male", 20.7, Course(ill.HEART_SURGERY, 0.35, 0.1, turn=8)),
     ("CSRU", 3, 76, "female", 29.4, Course(ill.HEART_SURGERY, 0.4, 0.55)),
     ("SICU", 1, 72, "male", 37.8, Course(ill.LAPAROTOMY, 0.7, 0.55)),
     ("SICU", 2, 34, "male", 11.5, Course(ill.BRAIN_INJURY, 0.4, 0.35)),
-    ("SICU", 4, 79, "female", 27.3, Course(ill.BRAIN_INJURY, 0.55, 0.8)),
+    ("SICU", 4, 79, "female", 27.3, Course(ill.BRAIN_INJURY, 0.45, 0.5)),
     ("SICU", 5, 63, "female", 45.6, Course(ill.LAPAROTOMY, 0.5, 0.15)),
 )
 # By patient number: the share of members that should alert, and the hour at which a feed falls silent.
 _SPLIT = {3: 0.65, 13: 0.35}
-_SILENT = {10: 28.5}
+_SILENT = {7: 0.2, 10: 28.5}
 _LOCAL_CODES = {1: {"Mg": "LAB/MAG-S"}}
 
 
@@ -64,7 +64,7 @@ def send_histories(feed: Feed, ward: Sequence[Stay], now: datetime) -> None:
 
 def _borderline(feed: Feed, stay: Stay, now: datetime, wanted: float) -> Stay:
     """Where members split depends on the model, so trial scores search for that severity."""
-    low, high, tried = 0.0, 1.0, []
+    low, high, tried = 0.0, 1.2, []
     for _ in range(8):
         middle = (low + high) / 2
         candidate = replace(stay, course=replace(stay.course, last=middle))

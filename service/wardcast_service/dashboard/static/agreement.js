@@ -28,7 +28,7 @@ export function verdict({ risk, decision, top_class, classes }) {
   if ("code" in decision) {
     if (alone) return { kind: "none", words: "One opinion only" };
     const agreed = !split && decision.code === (top_class ?? classes[0]).code;
-    return agreed ? { kind: "agreed", words: "Agree on this diagnosis" } : { kind: "split", words: "Split" };
+    return agreed ? { kind: "agreed", words: "Agree which is likeliest" } : { kind: "split", words: "Split" };
   }
   const kind = decision.positive ? "alert" : "quiet";
   if (alone) return { kind, words: decision.positive ? "Alert" : "No alert", detail: "One opinion only" };
@@ -36,7 +36,9 @@ export function verdict({ risk, decision, top_class, classes }) {
   return { kind, words: decision.positive ? "Agree to alert" : "Agree not to alert" };
 }
 
-export function agreement(score) {
+/** `old` puts it in the past tense. */
+export function agreement(score, old) {
   const { kind, words, detail } = verdict(score);
-  return h(`span.agreement.${kind}`, shape(kind), h("span", h("span.words", words), detail && h("small", detail)));
+  const said = old ? words.replace("Agree ", "Agreed ").replace("Split", "Were split") : words;
+  return h(`span.agreement.${kind}`, shape(kind), h("span", h("span.words", said), detail && h("small", detail)));
 }

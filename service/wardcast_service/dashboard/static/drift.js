@@ -8,6 +8,7 @@ import * as format from "./format.js";
 import { disclosure, empty, note, panel, table } from "./parts.js";
 
 const LATEST_WEEKS = 12;
+const LARGEST_SHOWN = 8;
 const WEEK = 7 * 24 * format.HOUR;
 
 export function driftPage(page) {
@@ -75,16 +76,18 @@ function inputsPanel(weeks, reference) {
   const names = [...new Set(weeks.flatMap((week) => week.inputs.map((each) => each.input)))];
   const rows = names.map((name) => ({ name, found: weeks.map((week) => week.inputs.find((each) => each.input === name)) }));
   const drifted = (each) => each?.share_drifted || each?.values_drifted;
-  // What changed lately comes first: an input that has always differed is no news.
-  const news = ({ found }) => found.reduce((sum, each, at) => sum + (drifted(each) ? at - (found.length - 1) / 2 : 0), 0);
-  const moved = rows.filter((row) => row.found.some(drifted)).sort((a, b) => news(b) - news(a));
+  const size = ({ share, reference_share: usual, shift }) => Math.max(Math.abs((share ?? usual) - usual), Math.abs(shift));
+  const largest = ({ found }) => Math.max(...found.filter(drifted).map(size));
+  const moved = rows.filter((row) => row.found.some(drifted)).sort((a, b) => largest(b) - largest(a));
   const steady = rows.filter((row) => !moved.includes(row)).map((row) => row.name);
   const headings = ["Input", ...weeks.map((week) => [format.calendarDay(week.week), h("small", `n = ${format.count(week.encounters)}`)])];
+  const grid = (some) => table(headings, some.map(({ name, found }) => [name, ...found.map(finding)]), "drift");
   return panel(
     `${moved.length} of ${format.plural(rows.length, "input")} drifted`,
     h("p.subtitle", `Against ${format.count(reference.encounters)} reference patients at hour ${reference.hour}. `,
       "“Higher 0.30” means that 30% of patients moved up past a reference decile. “Rarer” and “Commoner” give the share who had the input."),
-    moved.length > 0 && table(headings, moved.map(({ name, found }) => [name, ...found.map(finding)]), "drift"),
+    moved.length > 0 && grid(moved.slice(0, LARGEST_SHOWN)),
+    moved.length > LARGEST_SHOWN && disclosure("smaller", `Smaller drifts (${moved.length - LARGEST_SHOWN})`, grid(moved.slice(LARGEST_SHOWN))),
     steady.length > 0 && note(`No drift found: ${steady.join(", ")}.`),
   );
 }

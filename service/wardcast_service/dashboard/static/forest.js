@@ -29,6 +29,7 @@ function plot(metric, groups, overall) {
     const picture = svg(
       flagged ? "svg.flagged" : "svg",
       { height: 46, "aria-hidden": "true" },
+      ratio && svg("line.track", { x1: at(1), x2: at(1), y1: 0, y2: 46 }),
       reference != null && svg("line.typical.dashed", { x1: at(reference), x2: at(reference), y1: 0, y2: 46 }),
       estimate.low != null && svg("line.mean", { x1: at(estimate.low), x2: at(estimate.high), y1: 23, y2: 23 }),
       svg("circle.point", { cx: at(estimate.value), cy: 23, r: 4.5 }),
@@ -40,10 +41,11 @@ function plot(metric, groups, overall) {
   const { ticks } = axis(low, high);
   const label = (tick) => (metric.includes("recall") ? format.percent(tick) : format.decimal(tick, 1));
   const labelled = ticks.filter((tick) => Math.abs(tick * 10 - Math.round(tick * 10)) < 1e-6);
+  const isOne = (tick) => Math.abs(tick - 1) < 1e-6;
   const ruler = svg(
     "svg.ruler",
     { height: 22, "aria-hidden": "true" },
-    labelled.filter((_, index) => labelled.length < 5 || index % 2 === 0).map((tick) => [
+    labelled.filter((_, index) => labelled.length < 5 || (index - labelled.findIndex(isOne)) % 2 === 0).map((tick) => [
       svg("line.track", { x1: at(tick), x2: at(tick), y1: 0, y2: 4 }),
       svg("text.middle", { x: at(tick), y: 17 }, label(tick)),
     ]),
@@ -75,6 +77,7 @@ export function forestPanel({ task, groups, overall, by }) {
   return panel(
     "Accuracy by group",
     h("div.scrolls", h("table.forest", h("thead", head), body, h("tfoot", foot))),
-    legend([["circle.point", "Estimate"], ["line.mean", "95% interval"], ["line.typical.dashed", "All groups"]]),
+    legend([["circle.point", "Estimate"], ["line.mean", "95% interval"], ["line.typical.dashed", "All groups"],
+      task === "mortality" && ["line.track", "As many deaths as expected"]]),
   );
 }

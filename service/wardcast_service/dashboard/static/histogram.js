@@ -37,7 +37,7 @@ export function histogram(prediction, top) {
     return [
       sorted.length > 0 &&
         svg("rect.zone", { x: x(sorted[0]), width: x(sorted.at(-1)) - x(sorted[0]), y: y(tallest), height: y(0) - y(tallest) }),
-      bins.map(({ all, alerting }, at) => [bar("alerting", at, 0, alerting), bar("member", at, alerting, all)]),
+      bins.map(({ all, alerting }, at) => [bar("alerting", at, 0, alerting), bar(sorted.length ? "member" : "band", at, alerting, all)]),
       sorted.length > 0 && [
         svg("line.threshold", { x1: x(median), x2: x(median), y1: y(tallest) - 3, y2: y(0) }),
         svg("text.middle.strong", { x: x(median), y: y(tallest) - 8 }, `threshold ${format.risk(median)}`),
@@ -45,5 +45,5 @@ export function histogram(prediction, top) {
     ];
   });
   const entries = [["rect.alerting", "Would alert"], ["rect.member", "Would not"], ["rect.zone", "Their own thresholds"]];
-  return [picture, legend(sorted.length ? entries : [["rect.member", "Members"]])];
+  return [picture, legend(sorted.length ? entries : [["rect.band", "Members"]])];
 }

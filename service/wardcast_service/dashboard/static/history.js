@@ -25,6 +25,7 @@ export function historyChart(all, top, windowHours) {
   const scores = all.filter((score) => hour(score) >= 0);
   const end = Math.max(12, Math.ceil(hours / 6) * 6);
   const frame = {
+    height: 190,
     across: axis(0, end, format.count, end > 36 ? [1.2, 2.4, 4.8, 9.6] : [2, 3, 6]),
     up: axis(0, top, format.percent),
     title: "Hours since admission",

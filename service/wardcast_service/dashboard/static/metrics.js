@@ -13,6 +13,8 @@ const NAMES = {
   observed_to_expected: "Observed ÷ expected",
   top_1_recall: "Top-1 recall",
   top_5_recall: "Top-5 recall",
+  top_5_precision: "Top-5 precision",
+  top_5_f1: "Top-5 F1",
   share_not_scored: "Not scored",
 };
 

@@ -16,6 +16,8 @@ const ENDED = {
   closed: "This encounter was closed.",
   void: "This encounter was voided as a mistake.",
 };
+// Warnings that change how the risk should be read, and so stand above it.
+const GRAVE = ["sparse_input", "outside_validated_window"];
 
 export function patientPage({ root, key, query, signal }) {
   let [cards, known] = [null, new Map()];
@@ -51,8 +53,8 @@ function view({ encounter, models }, current) {
       model.latest,
       tops[0],
       headline(model.latest, model.scores.at(-1).typical_risk, isOld(model), age(model)),
-      model.scores.some((score) => score.risk) && [h("h3", "Risk over time"), historyChart(model.scores, tops[1], model.card?.window_hours)],
-      historyTable(model),
+      model.scores.some((score) => score.risk) &&
+        h("div", h("h3", "Risk over time"), historyChart(model.scores, tops[1], model.card?.window_hours), historyTable(model)),
     );
 
   return [
@@ -62,16 +64,22 @@ function view({ encounter, models }, current) {
       !open && notice(h("strong", ENDED[encounter.state]), " Its scores are history. ", outcome(encounter.outcome)),
       open && lead && isStale(lead) && notice(h("strong", "Stale."), " The newest data behind this score is from ",
         `${format.moment(lead.latest.input.latest_event_at)}. The patient may have changed since.`),
+      lead?.latest.warnings.map(({ code, message }) => GRAVE.includes(code) && notice(h("strong", "Caution. "), message)),
     ),
     lead
       ? h(
-          "div.columns",
-          mortality.map(risk),
-          diagnoses.map((model) => diagnosesPanel(model.latest, isOld(model), age(model))),
+          "div.stack",
+          mortality.length > 0 && h("div.columns", mortality.map(risk)),
           inputPanel(lead.latest),
+          diagnoses.length > 0 && h("div.columns", diagnoses.map((each) => diagnosesPanel(each.latest, isOld(each), age(each)))),
         )
-      : empty("No live score", "This encounter has only an outcome, trials, or scores at another policy."),
+      : noScores(encounter),
   ];
+}
+
+function noScores({ silent }) {
+  if (silent) return empty("Scores are hidden", "The service is in a silent trial: it records scores, and shows none.");
+  return empty("No live score", "This encounter has only an outcome, trials, or scores at another policy.");
 }
 
 function heading({ label, patient_id, encounter_id, care_unit, bed }, latest) {

@@ -22,6 +22,7 @@ const IGNORED = {
 
 export const methodName = (method) => METHODS[method] ?? "Bayesian network";
 
+const asOf = ({ as_of }, age) => h("p.as-of", `As of ${format.moment(as_of)}`, age && [" · newest data ", age]);
 const modelLine = ({ model }) => h("p.subtitle", `${model.name}, version ${model.version} `, researchOnly(model));
 
 /** The risk first, and apart from it what the members decide. `age` is a last fact, about the data. */
@@ -39,21 +40,23 @@ export function headline(prediction, typical, old, age) {
     h(
       "div",
       h("h3", "The models"),
-      agreement(prediction),
+      agreement(prediction, old),
       decision && note(`${format.count(alerting)} of ${format.plural(samples, "member")} would alert.`),
     ),
-    h("p.as-of", `As of ${format.moment(prediction.as_of)}`, age && [" · newest data ", age]),
+    asOf(prediction, age),
   );
 }
 
-export function mortalityPanel(prediction, top, ...between) {
-  const [head, ...rest] = between;
-  const members = prediction.risk && [
-    h("h3", "Members against the threshold"),
+/** `top` is the end of the histogram's axis. `overTime` is a second chart, if there is a history. */
+export function mortalityPanel(prediction, top, head, overTime) {
+  const members = prediction.risk && h(
+    "div",
+    h("h3", prediction.decision ? "Members against the threshold" : "Members"),
     histogram(prediction, top),
-    prediction.decision && note(`Each member has its own threshold, ${format.policy(prediction.decision.policy)}.`),
-  ];
-  return panel(methodName(prediction.model.method), modelLine(prediction), head, members, rest, statistics(prediction));
+    prediction.decision && note(`Each member is one model, with its own threshold, ${format.policy(prediction.decision.policy)}.`),
+  );
+  const charts = h("div.charts", members, overTime);
+  return panel(methodName(prediction.model.method), modelLine(prediction), head, charts, statistics(prediction));
 }
 
 function statistics({ model, risk, decision, id }) {
@@ -71,16 +74,15 @@ function statistics({ model, risk, decision, id }) {
 export function diagnosesPanel(prediction, old, age) {
   const { classes, code_set, samples } = prediction;
   const title = `Likeliest diagnoses, ${methodName(prediction.model.method).replace("Deep", "deep")}`;
-  const asOf = h("p.as-of", `As of ${format.moment(prediction.as_of)}`, age && [" · newest data ", age]);
-  if (!classes) return panel(title, modelLine(prediction), h("p", riskPhrase(prediction)), asOf);
+  if (!classes) return panel(title, modelLine(prediction), h("p", riskPhrase(prediction)), asOf(prediction, age));
   const row = (each) => [
-    [each.label, h("small", `Class ${each.code}`)],
+    [each.label, h("span.note", ` (${each.code})`)],
     h("strong", old && "was ", format.risk(each.mean)),
     h("span.range", h("span", format.riskRange(each)), riskBar(each)),
     `${Math.round(each.vote_fraction * samples)} of ${samples}`,
   ];
   const rows = table([code_set?.name ?? "Class", "Chance", "Range", "Rank it first"], classes.map(row), "classes");
-  return panel(title, modelLine(prediction), h(old ? "div.old" : "div", rows, h("p", agreement(prediction))), asOf);
+  return panel(title, modelLine(prediction), h(old ? "div.old" : "div", rows, h("p", agreement(prediction, old))), asOf(prediction, age));
 }
 
 export function inputPanel({ input, warnings, model }) {

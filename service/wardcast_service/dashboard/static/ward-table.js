@@ -19,7 +19,7 @@ export function wardTable(entries, options) {
     column("bed", "Bed"),
     column("who", "Patient"),
     column("risk-cell", options.diagnosis ? "Likeliest diagnosis" : "Risk of death"),
-    column("range-cell", "Range, p05–p95"),
+    column("range-cell", ["Range", h("span.wide-only", ", p05–p95")]),
     column("agreement-cell", "The models"),
     !options.diagnosis && column("trend-cell", "Trend"),
     column("age-cell", "Newest data"),
@@ -28,9 +28,11 @@ export function wardTable(entries, options) {
   return h("div.panel.flush.scrolls", h("table.ward", h("thead", head), h("tbody", entries.map((each) => row(each, options)))));
 }
 
-function row(entry, { diagnosis, current, statistics, model }) {
+function row(entry, { diagnosis, current, statistics, model, windowHours }) {
   const [{ risk, decision }, stale] = [entry, entry.risk !== null && isStale(entry)];
   const typical = diagnosis ? null : entry.typical_risk;
+  // Where the site has opted in to decisions past the window.
+  const unvalidated = decision !== null && entry.hours > windowHours;
   const href = address(`#/encounters/${entry.key}`, { model });
   const onclick = (event) => event.target.closest("a") || String(getSelection()) || location.assign(href);
   const figures = [format.decimal(risk?.std, 3), format.decimal(risk?.spread, 3)];
@@ -42,11 +44,11 @@ function row(entry, { diagnosis, current, statistics, model }) {
       "th.who",
       { scope: "row" },
       h("a", { href, id: `open-${entry.key}` }, h("bdi", entry.label ?? entry.patient_id)),
-      h("small", h("bdi", entry.label ? entry.patient_id : entry.encounter_id), ` · hour ${Math.floor(entry.hours)}`),
+      h("small", h("bdi", entry.label ? entry.patient_id : entry.encounter_id), h("span.wide-only", ` · hour ${Math.floor(entry.hours)}`)),
     ),
     h("td.risk-cell", riskPhrase(entry, typical, stale || !current)),
     h("td.range-cell", risk && h("span.range", h("span", format.riskRange(risk)), riskBar(risk, typical))),
-    h("td.agreement-cell", risk && agreement(entry)),
+    h("td.agreement-cell", risk && agreement(entry, stale || !current), unvalidated && h("small", "Past the validated window")),
     !diagnosis && h("td.trend-cell", entry.trend && trend(entry)),
     h("td.age-cell", dataAge(entry, stale)),
     statistics &&

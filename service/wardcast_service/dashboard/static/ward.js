@@ -69,7 +69,7 @@ export function wardPage({ root, query, remember, signal }) {
     return [
       head,
       tallies(entries, more),
-      wardTable(entries, { diagnosis, current, statistics: !!query.statistics, model: query.model }),
+      wardTable(entries, { diagnosis, current, statistics: !!query.statistics, model: query.model, windowHours: card?.window_hours }),
       h("div.more", more && showMore),
       note(
         "Many equally good models score each patient. The range holds the middle 90% of their answers",
