@@ -6,9 +6,10 @@ from itertools import islice
 import numpy as np
 
 from wardcast.encoding import Encoder
-from wardcast.entries import Origins
+from wardcast.entries import Origins, entries_of
 from wardcast.reply import Caution, IgnoredEvent, InputReport
 from wardcast.screening import Fate, Screened
+from wardcast.standard_codes import suggests_ventilation
 from wardcast.timeline import Timeline
 from wardcast.times import HOUR, to_datetime
 
@@ -19,6 +20,11 @@ USED = Fate.used.name
 _NAMES = [fate.name for fate in Fate]
 # Of an entry's several events, the one that got furthest speaks for it.
 _PROGRESS = {Fate.used: 0, Fate.after_as_of: 2, Fate.before_window: 3, Fate.unknown_code: 4}
+VENTILATION = "MechVent"
+# These leave it open whether the thing happened.
+_NOT_UNDERSTOOD = frozenset(
+    ("unknown_code", "unmapped_value", "missing_value", "implausible_value", "no_time", "before_window")
+)
 _HINTS = {
     "not_arterial": "A pulse oximetry, or a gas that is not known to be arterial, is never read as an arterial one.",
     "incomplete_score": "The Glasgow score needs one value each for eyes, verbal and motor, all at one time.",
@@ -86,6 +92,11 @@ def account(
         else dict(origins.unused_resources),
     )
     messages = _about_values(encoder, screened) | _about_context(encoder, timeline)
+    unseen = (code.name for index, code in enumerate(vocabulary.codes) if index not in present)
+    if VENTILATION in unseen and _may_be_ventilated(encoder, timeline, outcomes, origins):
+        messages["possible_ventilation"] = (
+            "Scored as not ventilated, but something that was not understood speaks of ventilation. It needs mapping."
+        )
     if present and 2 * len(absent) > len(expected):
         messages["sparse_input"] = "Most of the usual inputs are missing, so the risk says little about this patient."
     if latest is not None and timeline.as_of - latest > STALE_HOURS * HOUR:
@@ -118,6 +129,22 @@ def hint(encoder: Encoder, timeline: Timeline, screened: Screened, reason: str, 
     ]
     bounds = f"Plausible values are {measurement.low:g} to {measurement.high:g} {measurement.unit}."
     return bounds + (f" If it is in {' or '.join(fitting)}, send the unit." if fitting else "")
+
+
+def _may_be_ventilated(
+    encoder: Encoder, timeline: Timeline, outcomes: list[tuple[str, int | None]], origins: Origins | None
+) -> bool:
+    """To the model, ventilation that was not understood is the same as none."""
+    if not (doubtful := [at for at, (reason, _) in enumerate(outcomes) if reason in _NOT_UNDERSTOOD]):
+        return False
+    entries, start = origins.entries if origins else entries_of(timeline.events), encoder.screen.window_start(timeline)
+    wordings = {
+        (*entry.codes, entry.label or "", *(answer[:256] for answer in entry.answers))
+        for entry in (entries[at] for at in doubtful)
+        if entry.left_out == "no_time" or (entry.time <= timeline.as_of and (entry.until or entry.time) >= start)
+        if entry.value != 0 and entry.codes[0].upper() != "NOTE"
+    }
+    return any(suggests_ventilation(*each) for each in wordings)
 
 
 def _about_values(encoder: Encoder, screened: Screened) -> dict[str, str]:

@@ -48,6 +48,8 @@ class Entry:
     bounded: bool = False
     # The end of a period that began at `time`.
     until: int | None = None
+    # A charted state whose period has no end yet. It holds until the same code is charted again.
+    open_ended: bool = False
     # A measurement over a period is known at its end, a treatment from its start.
     measured: bool = True
     specimen: Specimen | None = None

@@ -68,12 +68,14 @@ _SPECIMENS: tuple[tuple[Specimen, re.Pattern[str]], ...] = (
         "other_blood",
         re.compile(
             r"\b(122555007|122554006|122556008|bldv|bldc|bldmv|bldco|ven|mix|cord)\b|veno|vein|capillar|umbilic"
-            r"|pulmonary art|non.?arterial"
+            r"|pulmonary art|non.?arterial|vena cava|\b(vbg|[sp]c?vc?o2)\b"
         ),
     ),
     ("arterial", re.compile(r"\b(122552005|blda|art|arterial|artery)\b")),
 )
 _OXIMETER = re.compile(r"sp[o0][2₂]|pulse.?ox")
+_VENTILATION = re.compile(r"ventilat|mech.?vent|\b(intubat|endotracheal)")
+_NOT_VENTILATION = re.compile(r"\b(non|not?|off)\b|noninvasive|extubat|perfusion|h(yper|ypo)ventilat")
 
 
 def code_key(code: str) -> str:
@@ -85,6 +87,12 @@ def specimen_named(*spellings: str) -> Specimen | None:
     """None for blood of no stated kind, and for anything that is not recognised."""
     words = " ".join(spelling.rpartition("|")[2] for spelling in spellings).casefold()
     return next((kind for kind, pattern in _SPECIMENS if pattern.search(words)), None)
+
+
+def suggests_ventilation(*spellings: str) -> bool:
+    """Words are enough to raise a doubt, never to set the input."""
+    words = " ".join(ALIASES.get(code_key(each), each) for each in spellings).casefold()
+    return bool(_VENTILATION.search(words)) and not _NOT_VENTILATION.search(words)
 
 
 def names_an_oximeter(*spellings: str) -> bool:

@@ -1,8 +1,10 @@
 """Entries to a timeline's events: mapped, checked against their specimen, summed or spread over their period."""
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -52,7 +54,7 @@ class Translation:
             self._reasons[at] = check_specimen(concept)
             if concept.left_out:
                 continue
-            spread = entry.until is not None and fold_code(concept.name) in lasting
+            spread = (entry.until is not None or entry.open_ended) and fold_code(concept.name) in lasting
             for time in self._through(entry, hours) if spread else [_moment(entry)]:
                 self._add([at, *witnesses], time, entry.available_at, concept)
             if len(self._rows) > limit:
@@ -84,11 +86,12 @@ class Translation:
 
     def _take_specimen(self, concept: Concept, rows: list[int]) -> list[int]:
         """Some laboratories name a gas's specimen in another row of the same time. Rows that differ prove nothing."""
-        open_to_doubt = concept.name in ARTERIAL and (concept.needs_specimen or concept.by_site)
-        if not rows or concept.specimen or not open_to_doubt:
+        if not rows or concept.name not in ARTERIAL or concept.specimen not in (None, "bedside"):
             return []
         kinds = {self._concepts[at].specimen for at in rows}
-        if kinds == {None}:
+        contradicted = "other_blood" in kinds and "arterial" not in kinds
+        open_to_doubt = (concept.needs_specimen or concept.by_site) and not concept.specimen and kinds != {None}
+        if not (contradicted or open_to_doubt):
             return []
         concept.specimen = "arterial" if kinds == {"arterial"} else "other_blood"
         return rows
@@ -96,7 +99,19 @@ class Translation:
     def _through(self, entry: Entry, hours: int) -> list[int]:
         """The start, and each hour back from the end, as a chart would have it."""
         end = min(entry.until or entry.time, self._as_of)
+        if entry.open_ended:
+            times = self._charted[entry.codes]
+            following = bisect_right(times, entry.time)
+            end = times[following] - 1 if following < len(times) else self._as_of
         return [entry.time, *range(end, max(entry.time, self._as_of - (hours + 1) * HOUR), -HOUR)]
+
+    @cached_property
+    def _charted(self) -> dict[tuple[str, ...], list[int]]:
+        times = defaultdict(list)
+        for entry in sorted(self._entries, key=lambda entry: entry.time):
+            if not entry.left_out and max(entry.time, entry.available_at) <= self._as_of:
+                times[entry.codes].append(entry.time)
+        return times
 
     def _sum_glasgow(self, time: int, found: list[int]) -> None:
         """Only where each of the three parts has one valid value, and no total was sent for that time."""

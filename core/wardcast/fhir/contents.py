@@ -9,6 +9,8 @@ from wardcast.fhir.elements import Element
 
 TYPES = ("collection", "searchset", "transaction", "batch", "batch-response", "transaction-response", "document")
 _TAIL = re.compile(r"(?:^|/)([A-Z][A-Za-z]+/[^/?]+)(?:/_history/[^/]+)?$")
+# A server may return what it had found so far, with one of these as a mere warning.
+_CUT_SHORT = ("incomplete", "too-costly", "timeout")
 _TYPE_NAME = re.compile("[A-Z][A-Za-z]{0,63}")
 
 
@@ -65,6 +67,13 @@ class Contents:
             return self.identity(found)
         return _last_part(reference.text("reference")) or reference["identifier"].text("value")
 
+    def kind_of(self, reference: Element, within: Element) -> str:
+        """The type of what a reference points to. Empty where nothing tells."""
+        if found := self.resolve(reference, within):
+            return found.kind
+        tail = _TAIL.search(reference.text("reference"))
+        return tail[1].partition("/")[0] if tail else reference.text("type")
+
     def _add(self, resource: Element, url: str) -> None:
         if not _TYPE_NAME.fullmatch(kind := resource.kind):
             raise resource.error("resourceType", "Each resource must name its type, such as Observation.")
@@ -77,9 +86,10 @@ class Contents:
                     self._add(entry["resource"], entry.text("fullUrl"))
             return
         if kind == "OperationOutcome" and any(
-            issue.word("severity") in ("error", "fatal") for issue in resource.each("issue")
+            issue.word("severity") in ("error", "fatal") or issue.word("code") in _CUT_SHORT
+            for issue in resource.each("issue")
         ):
-            message = "The FHIR server reported an error here, so data may be missing. Send a complete result."
+            message = "The FHIR server reported a problem here, so data may be missing. Send a complete result."
             raise IncompleteData(*resource.error("", message).problems)
         self.resources.append(resource)
         self._by_type[kind].append(resource)

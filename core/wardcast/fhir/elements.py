@@ -65,6 +65,9 @@ class Element:
         """None also for a year or a month alone, which places nothing within a stay."""
         if not (text := self.text(name)) or _YEAR_OR_MONTH.fullmatch(text):
             return None
+        # Some systems write a period that has not ended this way.
+        if name == "end" and text.startswith("9999-"):
+            return None
         return clock.read(text, f"{self.path}.{name}", day_ends=day_ends)
 
     def extensions(self, ending: str) -> Iterator["Element"]:

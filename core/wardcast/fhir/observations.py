@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 
 from wardcast.entries import Entry, Reason, Specimen
 from wardcast.fhir.contents import Contents
@@ -13,8 +14,10 @@ from wardcast.times import TimeReader
 
 UCUM = "http://unitsofmeasure.org"
 _WITHDRAWN: dict[str, Reason] = {"entered-in-error": "withdrawn", "cancelled": "withdrawn"}
+_PEOPLE = ("Patient", "RelatedPerson", "Group")
 _MATURITY = {"registered": 0, "preliminary": 0, "amended": 2, "corrected": 2}
 _FINAL = 1
+_WITHDRAWAL = 3
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,8 @@ class Result:
 
     entries: list[Entry]
     id: str
-    version: int
+    # What tells two copies of one resource apart: the number, the time of the update, then how far it has got.
+    version: tuple[int, int, int]
     maturity: int
     issued: int
 
@@ -42,7 +46,14 @@ def read_observation(observation: Element, contents: Contents, clock: TimeReader
     vague = any(name.startswith("effective") for name in observation.data)
     candidates = (*times, period.time("start", clock), until, None if vague else issued)
     time = next((each for each in candidates if each is not None), None)
-    specimen, manner = _specimen(observation, contents), _how_measured(observation)
+    specimen, manner = _specimen(observation, contents), _how_measured(observation, contents)
+    against = _worded(*observation["code"].wordings(), *observation["bodySite"].wordings())
+    # Such as a fetus's heart rate, or a donor's blood. A ventilator's settings are still the patient's.
+    others = (each for each in observation.each("focus") if contents.kind_of(each, observation) in _PEOPLE)
+    patient = contents.target(observation["subject"], observation)
+    foreign: Reason | None = (
+        "not_an_input" if any(contents.target(each, observation) != patient for each in others) else None
+    )
     components = observation.each("component")
     # A panel has no value of its own: its components account for it.
     parts = [observation] if _has_value(observation) or not components else []
@@ -52,14 +63,22 @@ def read_observation(observation: Element, contents: Contents, clock: TimeReader
         entry.time = time or 0
         entry.until = until if until is not None and until > entry.time else None
         entry.available_at = entry.time if issued is None else issued
-        entry.specimen = specimen or _worded(entry.label) or manner
+        entry.open_ended = "start" in period and until is None
+        worded = against if part is observation else _worded(*part["code"].wordings()) or against
+        entry.specimen = specimen if specimen not in (None, "arterial") else worded or specimen or manner
         unusable = _read_value(part, entry)
-        entry.left_out = _WITHDRAWN.get(status) or ("no_time" if time is None else unusable)
+        entry.left_out = _WITHDRAWN.get(status) or foreign or ("no_time" if time is None else unusable)
         entries.append(entry)
-    version = observation["meta"].text("versionId")
-    number = int(version) if version.isdecimal() and len(version) < 19 else 0
-    maturity = _MATURITY.get(status, _FINAL)
-    return Result(entries, contents.identity(observation), number, maturity, time or 0 if issued is None else issued)
+    meta, maturity = observation["meta"], _MATURITY.get(status, _FINAL)
+    number = int(sent) if (sent := meta.text("versionId")).isdecimal() and len(sent) < 19 else 0
+    # A server stamps this with a zone even where the sender's own times have none, so it has its own reader.
+    updated = meta.time("lastUpdated", TimeReader(None)) or 0
+    version = (number, updated, _WITHDRAWAL if status in _WITHDRAWN else maturity)
+    identity = contents.identity(observation)
+    if identity and "id" not in observation:
+        # An identifier stands in, which may be an accession number that a whole panel shares.
+        identity = repr((identity, observation["code"].spellings()[:1], time))
+    return Result(entries, identity, version, maturity, time or 0 if issued is None else issued)
 
 
 def mark_superseded(results: list[Result], as_of: int) -> None:
@@ -68,9 +87,9 @@ def mark_superseded(results: list[Result], as_of: int) -> None:
     Only a replacement that was issued by `as_of` counts: until then the earlier result was the truth.
     """
     known = [result for result in results if result.issued <= as_of]
-    newest: dict[str, int] = defaultdict(int)
+    newest: dict[str, tuple[int, int, int]] = {}
     for result in known:
-        newest[result.id] = max(newest[result.id], result.version)
+        newest[result.id] = max(newest.get(result.id, result.version), result.version)
     rivals: dict[tuple[object, ...], list[tuple[tuple[int, int], Entry]]] = defaultdict(list)
     for result in known:
         for entry in result.entries:
@@ -148,18 +167,22 @@ def _specimen(observation: Element, contents: Contents) -> Specimen | None:
     return specimen_named(*specimen["type"].spellings(), reference.text("display")) or specimen_named(*site)
 
 
-def _how_measured(observation: Element) -> Specimen | None:
+def _how_measured(observation: Element, contents: Contents) -> Specimen | None:
     """Only a gas or a saturation is judged by this, so it does no harm to a heart rate from an oximeter."""
-    if names_an_oximeter(*observation["method"].spellings(), observation["device"].text("display")):
+    names = [*observation["method"].spellings(), observation["device"].text("display")]
+    if "device" in observation and (device := contents.resolve(observation["device"], observation)):
+        contents.note_read(device)
+        names += [*device["type"].spellings(), *(each.text("name") for each in device.each("deviceName"))]
+    if names_an_oximeter(*names):
         return "pulse_oximetry"
     categories = (code for category in observation.each("category") for code in category.codes())
     return "bedside" if any(code.lower().endswith("|vital-signs") for code in categories) else None
 
 
-def _worded(label: str | None) -> Specimen | None:
-    """A result's name may count against its being arterial, but never for it."""
-    if not label:
-        return None
-    if names_an_oximeter(label):
+# A record repeats a few names many times.
+@lru_cache(maxsize=1024)
+def _worded(*names: str) -> Specimen | None:
+    """A result's names may count against its being arterial, but never for it."""
+    if names_an_oximeter(*names):
         return "pulse_oximetry"
-    return "other_blood" if specimen_named(label) == "other_blood" else None
+    return "other_blood" if any(specimen_named(name) == "other_blood" for name in names) else None

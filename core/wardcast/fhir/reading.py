@@ -13,8 +13,8 @@ from wardcast.fhir.elements import Element
 from wardcast.fhir.notes import read_note
 from wardcast.fhir.observations import Result, mark_superseded, read_observation
 from wardcast.fhir.patients import context_of, find_patient
-from wardcast.fhir.stays import INTENSIVE_CARE, NoStay, Stay, choose_encounter, family, find_stay
-from wardcast.fhir.treatments import MEDICATIONS, read_medication, read_procedure
+from wardcast.fhir.stays import INTENSIVE_CARE, NoStay, Stay, choose_encounter, family, find_stay, hospital_admission
+from wardcast.fhir.treatments import MEDICATIONS, ONGOING, read_medication, read_procedure
 from wardcast.records import suggestion, validate
 from wardcast.reply import Caution
 from wardcast.request import (
@@ -28,16 +28,21 @@ from wardcast.request import (
 )
 from wardcast.settings import ScoringSettings
 from wardcast.spreadsheets import fold_header
-from wardcast.times import TimeReader, to_datetime, to_micros
+from wardcast.times import HOUR, TimeReader, to_datetime, to_micros
 from wardcast.translation import Translation
 
 PARAMETERS = ("bundle", "encounter", "as_of", "admitted_at", "model", "task", "samples", "purpose")
 NO_ENCOUNTER = "unknown"
+# How long a patient may have been in the emergency department, under an Encounter of its own.
+_BEFORE_ARRIVAL = 24 * HOUR
 _ASSUMED_ADMISSION = Caution(
     code="assumed_admission",
     message="No Encounter.location gives the time of admission to intensive care, so the Encounter's start is used.",
 )
 _NO_ENCOUNTER = Caution(code="no_encounter", message="No encounter is named, so this is recorded as a trial.")
+_OTHER_ENCOUNTER = Caution(
+    code="other_encounter", message="Some data from the time of this stay name another encounter, and were left out."
+)
 _AFTER_STAY = Caution(code="after_stay", message="The stay that the model is for ended before as_of.")
 
 
@@ -74,7 +79,8 @@ class FhirReader:
         request = {name: options[name] for name in ("model", "task", "samples", "purpose") if name in options}
         request |= {"patient_id": patient_id, "encounter_id": encounter_id or NO_ENCOUNTER, "events": []}
         model = self.catalogue.choose(validate(PredictionRequest, request))
-        entries, results = self._entries(contents, same_stay, clock)
+        arrived = hospital_admission(contents, encounter, clock) if encounter else None
+        entries, results = self._entries(contents, same_stay, arrived, clock)
 
         warnings = []
         as_of, admitted_at = (_exact(given, name, clock) for name in ("as_of", "admitted_at"))
@@ -112,6 +118,8 @@ class FhirReader:
         if not encounter_id:
             request["purpose"] = "trial"
             warnings.append(_NO_ENCOUNTER)
+        if any(each.left_out == "other_encounter" and admitted_at <= each.time <= as_of for each in entries):
+            warnings.append(_OTHER_ENCOUNTER)
         warnings += [_AFTER_STAY] * ended + [ASSUMED_UTC] * clock.assumed_utc
         warnings += bounds_read(sum(each.bounded for each in entries if not each.left_out))
 
@@ -131,7 +139,9 @@ class FhirReader:
             origins=replace(origins, unused_resources=contents.unused()),
         )
 
-    def _entries(self, contents: Contents, same_stay: set[str], clock: TimeReader) -> tuple[list[Entry], list[Result]]:
+    def _entries(
+        self, contents: Contents, same_stay: set[str], arrived: int | None, clock: TimeReader
+    ) -> tuple[list[Entry], list[Result]]:
         entries: list[Entry] = []
         results = []
         for resource in contents.resources:
@@ -147,9 +157,18 @@ class FhirReader:
             else:
                 continue
             contents.note_read(resource)
-            if (named := _encounters_of(resource, contents)) and not named & same_stay:
-                for entry in own:
+            named = _encounters_of(resource, contents)
+            for entry in own:
+                if resource.kind == "Procedure" and arrived is not None and entry.time < arrived - _BEFORE_ARRIVAL:
+                    # One from long before needs its status to say that it goes on: a period may never have been closed.
+                    entry.until = (
+                        None if entry.until == ONGOING and resource.word("status") != "in-progress" else entry.until
+                    )
+                if named and not named & same_stay and not _carried_in(resource, entry, arrived):
                     entry.left_out = "other_encounter"
+                elif resource.data.get("modifierExtension"):
+                    # FHIR forbids reading a resource while passing over an extension that changes its meaning.
+                    entry.left_out = entry.left_out or "not_an_input"
             entries += own
             if len(entries) > self.settings.max_events:
                 message = f"More than the limit of {self.settings.max_events:,} events. Send the model's window only."
@@ -166,12 +185,20 @@ def _moments(entries: list[Entry]) -> Iterable[int]:
         yield from (max(entry.time, entry.available_at), entry.until or entry.time)
 
 
+def _carried_in(resource: Element, entry: Entry, arrived: int | None) -> bool:
+    """Ventilation that began in the emergency department or in theatre goes on in this stay."""
+    if resource.kind != "Procedure" or arrived is None or entry.until is None:
+        return False
+    return entry.time >= arrived - _BEFORE_ARRIVAL and entry.until > arrived
+
+
 def _encounters_of(resource: Element, contents: Contents) -> set[str]:
     if resource.kind == "DocumentReference":
         references = resource["context"].each("encounter")
     else:
         references = [resource["encounter"], resource["context"]]
-    return {contents.target(each, resource) for each in references if each} - {""}
+    references = [each for each in references if each and contents.kind_of(each, resource) != "EpisodeOfCare"]
+    return {contents.target(each, resource) for each in references} - {""}
 
 
 def _encounter_ids(contents: Contents, encounter: Element | None, named: str) -> tuple[str, set[str]]:

@@ -10,8 +10,12 @@ from wardcast.fhir.contents import Contents
 from wardcast.fhir.elements import LONGEST_CODE, Element
 from wardcast.times import HOUR, TimeReader
 
-INTENSIVE_CARE = re.compile(r"\b(\w{0,5}icu|ccu|csru|itu)\b|(intensive|critical|coronary) care", re.IGNORECASE)
-_NOT_INTENSIVE = re.compile(r"step.?down|\bnon.?icu|post.?icu|\b[np]icu|pedn?icu|neonat|pa?ediatric", re.IGNORECASE)
+INTENSIVE_CARE = re.compile(
+    r"(?<![a-z])([a-z]{0,5}icu|ccu|csru|itu)(?![a-z])|(intensive|critical|coronary) care", re.IGNORECASE
+)
+_NOT_INTENSIVE = re.compile(
+    r"step.?down|(?<![a-z])(non.?|[np])icu|post.?icu|pedn?icu|neonat|pa?ediatric", re.IGNORECASE
+)
 _OUTPATIENT = ("amb", "hh", "vr", "fld", "prenc")
 _NEVER_HAPPENED = ("planned", "cancelled", "entered-in-error")
 # A move between beds or units leaves a gap in the record, but is not a new admission.
@@ -31,6 +35,8 @@ class Stay:
     ward: str | None = None
     bed: str | None = None
     intensive: bool = False
+    # The record says that the patient is there now.
+    active: bool = False
 
 
 def choose_encounter(contents: Contents, named: str | None) -> Element | None:
@@ -78,13 +84,15 @@ def family(contents: Contents, encounter: Element) -> set[str]:
 
 def find_stay(contents: Contents, encounter: Element, code_map: CodeMap, clock: TimeReader, as_of: int) -> Stay:
     """The latest unbroken time in intensive care that began by `as_of`; without one, the latest place."""
-    places, entries = [], encounter.each("location")
+    entries = [(part, entry) for part in _parts(contents, encounter) for entry in part.each("location")]
     if len(entries) > _MOST_PLACES:
         raise encounter.error("location", f"More than the limit of {_MOST_PLACES:,}. Send this stay's only.")
-    for entry in entries:
+    places, over = [], encounter["period"].time("end", clock)
+    for part, entry in entries:
         if entry.word("status") not in ("planned", "reserved"):
-            place = _place(contents, entry, encounter, code_map, clock)
-            if place.start is None or place.start <= as_of:
+            place = _place(contents, entry, part, code_map, clock)
+            later_part = part is not encounter and over is not None and (place.start or 0) >= over
+            if (place.start is None or place.start <= as_of) and not later_part:
                 places.append(place)
     places.sort(key=lambda place: (place.start is not None, place.start or 0))
     intensive = [place for place in places if place.intensive]
@@ -94,26 +102,48 @@ def find_stay(contents: Contents, encounter: Element, code_map: CodeMap, clock: 
     for earlier in reversed(run[:-1]):
         if earlier.start is None or first.start is None:
             break
-        ended = earlier.end or next((each.start for each in places if (each.start or 0) > earlier.start), first.start)
-        if (ended or 0) + _LONGEST_TRANSFER < first.start:
+        if (earlier.end or _moved_out(earlier, places) or first.start) + _LONGEST_TRANSFER < first.start:
             break
         first = earlier
     current = [place for place in places if (place.start or 0) >= (first.start or 0)]
     ends = [place.end for place in current if place.intensive == latest.intensive]
-    # A record that lacks the end still shows the move, by a later ward that is not intensive.
-    moved = (
-        each.start for each in current if each.ward and not each.intensive and (each.start or 0) > (latest.start or 0)
-    )
-    end = next(moved, None) if latest.end is None else max(filter(None, ends))
+    end = _moved_out(latest, places) if latest.end is None else max(filter(None, ends), default=latest.end)
     bed = next((place.bed for place in reversed(current) if place.bed), None)
-    return Stay(first.start, end, latest.ward, bed, latest.intensive)
+    # The latest entry may be only a bed or a room, within a unit that has an entry of its own.
+    around = (each.ward for each in reversed(run) if each.end is None or each.end > (latest.start or 0))
+    return Stay(first.start, end, latest.ward or next(filter(None, around), None), bed, latest.intensive)
+
+
+def hospital_admission(contents: Contents, encounter: Element, clock: TimeReader) -> int | None:
+    starts = (each["period"].time("start", clock) for each in _ancestry(contents, encounter))
+    return min(filter(None, starts), default=None)
+
+
+def _parts(contents: Contents, encounter: Element) -> list[Element]:
+    """Some hospitals keep each unit's stay as an Encounter of its own, within the whole."""
+    ids = family(contents, encounter) - {contents.identity(encounter)}
+    related = (each for each in contents.of_type("Encounter") if contents.identity(each) in ids)
+    others = [each for each in related if each.word("status") not in _NEVER_HAPPENED]
+    for each in others:
+        contents.note_read(each)
+    return [*others, encounter]
+
+
+def _moved_out(unit: Stay, places: list[Stay]) -> int | None:
+    """A record that lacks the end still shows the move, by a later ward. A trip that is over, as to a scan, is none."""
+    for place in places:
+        if place.ward and not place.intensive and place.start is not None and place.start > (unit.start or 0):
+            trip = place.end is not None and (unit.active or place.end - place.start <= _LONGEST_TRANSFER)
+            if not trip:
+                return place.start
+    return None
 
 
 def _place(contents: Contents, entry: Element, encounter: Element, code_map: CodeMap, clock: TimeReader) -> Stay:
     reference = entry["location"]
     location = contents.resolve(reference, encounter)
     chain = list(_ancestry(contents, location)) if location else []
-    is_bed = any(code.endswith("|bd") for each in (entry, *chain[:1]) for code in each["physicalType"].codes())
+    forms = {code.rpartition("|")[2] for each in (entry, *chain[:1]) for code in each["physicalType"].codes()}
     names = [each.text("name") for each in chain] + [reference.text("display")]
     types = [
         spelling.rpartition("|")[2] for each in chain for kind in each.each("type") for spelling in kind.spellings()
@@ -122,8 +152,10 @@ def _place(contents: Contents, entry: Element, encounter: Element, code_map: Cod
     for each in chain:
         contents.note_read(each)
     names = [name[:LONGEST_CODE] for name in names if name]
-    bed = names[0] if is_bed and names else None
-    wards = [name for name in names if name != bed]
+    bed = names[0] if "bd" in forms and names else None
+    wards = names
+    if forms & {"bd", "ro"}:
+        wards = [name[:LONGEST_CODE] for each in chain[1:] if (name := each.text("name"))]
     if mapped := next((name[:LONGEST_CODE] for name in (*names, *ids) if code_map.ward(name)), None):
         ward: str | None = mapped
         intensive = _intensive(code_map.ward(mapped) or "")
@@ -131,8 +163,14 @@ def _place(contents: Contents, entry: Element, encounter: Element, code_map: Cod
         ward = next(filter(_intensive, (*wards, *([] if wards else (*types, *ids)))), wards[0] if wards else None)
         intensive = any(map(_intensive, (*names, *types, ward or ""))) and not any(map(_NOT_INTENSIVE.search, names))
     period = entry["period"]
-    start, end = period.time("start", clock, day_ends=False), period.time("end", clock)
-    return Stay(start, end, ward and ward[:LONGEST_CODE], bed, intensive)
+    if not period and "partOf" in encounter and len(encounter.each("location")) == 1:
+        period = encounter["period"]
+    # Only the start of intensive care sets the clock, so only there is a date alone too little.
+    start = period.time("start", clock, day_ends=not intensive)
+    if start is not None and len(period.text("start")) == len("2026-03-01"):
+        start -= 24 * HOUR
+    ward = ward and ward[:LONGEST_CODE]
+    return Stay(start, period.time("end", clock), ward, bed, intensive, entry.word("status") == "active")
 
 
 def _intensive(name: str) -> bool:

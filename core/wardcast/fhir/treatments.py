@@ -14,7 +14,7 @@ MEDICATIONS = ("MedicationAdministration", "MedicationRequest", "MedicationState
 _STATUSES: dict[str, Reason] = {
     "entered-in-error": "withdrawn",
     "cancelled": "withdrawn",
-    **dict.fromkeys(("not-done", "not-taken", "preparation", "draft", "intended", "on-hold", "declined"), "not_done"),
+    **dict.fromkeys(("not-done", "not-taken", "preparation", "draft", "intended", "declined"), "not_done"),
 }
 _NOT_ORDERS = ("proposal", "plan", "option")
 _DRUG = re.compile(r"[a-z][a-z -]*[a-z]")
@@ -54,6 +54,10 @@ def _place(entry: Entry, resource: Element, moment: int | None, period: Element,
     start = next((each for each in (moment, period.time("start", clock), end) if each is not None), None)
     entry.measured = False
     entry.time = entry.available_at = start or 0
-    running = status == "in-progress" or (status == "active" and bool(period))
+    # In FHIR a period with no end is still running.
+    running = status == "in-progress" or (status in ("active", "unknown", "") and bool(period))
     entry.until = ONGOING if end is None and running else end
     entry.left_out = _STATUSES.get(status) or ("no_time" if start is None else None)
+    # A procedure on hold was under way until then. A drug on hold is not being given.
+    if status == "on-hold" and resource.kind != "Procedure":
+        entry.left_out = "not_done"

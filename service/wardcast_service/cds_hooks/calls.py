@@ -67,7 +67,8 @@ def offer(model: Model) -> Offer:
         prefetch=prefetch_templates(model),
         usageRequirements=(
             "Every prefetch key is needed, each in one page: this service never calls the FHIR server. "
-            f"Results older than {hours + model.encoder.vocabulary.lookback_hours:g} hours may be left out."
+            f"Results older than {hours + model.encoder.vocabulary.lookback_hours:g} hours may be left out, "
+            "but not a Procedure that lasts into that time."
         ),
     )
 
