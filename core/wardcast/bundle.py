@@ -1,4 +1,4 @@
-"""A trained model as a folder of files, checked before it is used. See docs/formats.md."""
+"""A trained model as a folder of files, checked before it is used. See docs/architecture.md."""
 
 import hashlib
 import json
