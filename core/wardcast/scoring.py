@@ -10,6 +10,7 @@ from wardcast.bundle import Bundle
 from wardcast.decisions import Policy, Thresholds, positive_fraction, vote_fractions
 from wardcast.encoding import Encoder
 from wardcast.errors import InvalidInput
+from wardcast.extremes import extreme_values
 from wardcast.manifest import Population
 from wardcast.members import MemberNetwork
 from wardcast.names import Device
@@ -70,6 +71,11 @@ class Model:
             if timeline.hours > window:
                 message = f"The model is validated to hour {window:g}. This risk is from the latest {window:g} hours."
                 warnings.append(Caution(code="outside_validated_window", message=message))
+            if self.manifest.reference and timeline.hours < (first := self.manifest.reference[0].hour):
+                message = f"The model is validated from hour {first:g}, and this is earlier."
+                warnings.append(Caution(code="before_validated_window", message=message))
+            if self.manifest.task == "mortality":
+                warnings += extreme_values(self.encoder, timeline, screened)
             if samples < 2:
                 message = "One member cannot disagree with itself: the spread and the agreement mean nothing."
                 warnings.append(Caution(code="single_member", message=message))
