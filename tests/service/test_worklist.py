@@ -120,6 +120,13 @@ def test_paging_meets_each_encounter_once_while_their_order_is_reversed(client, 
     assert {entry["hours"] for entry in seen[2:]} == {24}
 
 
+def test_those_who_have_just_left_take_no_place_on_the_first_page(client, score, report):
+    score("a", severity=3), score("b", severity=2), score("open", severity=-2)
+    report("a", "b", died=False)
+    page = client.get(URL, params={"limit": 1}).json()
+    assert (patients(page["encounters"]), page["next_cursor"]) == (["open"], None)
+
+
 def test_an_old_cursor_is_gone_and_its_rows_are_forgotten(client, score, count, monkeypatch):
     for module in (listing, pages):
         monkeypatch.setattr(module, "KEPT_REVISIONS", 2)

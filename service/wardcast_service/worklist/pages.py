@@ -106,7 +106,7 @@ def _positions(connection: Connection, model: str, query: WorklistQuery) -> tupl
     order = (*by, worklist.c.encounter)
     unit = None if query.care_unit is None else unit_key(query.care_unit)
     seal = hashlib.sha256(repr((model, unit, query.sort)).encode()).hexdigest()[:8]
-    revision = latest = connection.scalar(select(func.max(worklist.c.since)).where(worklist.c.model_name == model)) or 0
+    revision = latest = _last_change(connection, model)
     listed = select(*order).where(worklist.c.model_name == model, *([] if unit is None else [worklist.c.unit == unit]))
     if query.cursor is not None:
         if not (parts := _CURSOR.fullmatch(query.cursor)) or parts[3] != seal:
@@ -127,6 +127,15 @@ def _positions(connection: Connection, model: str, query: WorklistQuery) -> tupl
     found = connection.scalars(select(both.c.encounter).order_by(*both.c).limit(query.limit + 1)).all()
     page = list(found[: query.limit])
     return page, f"{revision}-{page[-1]}-{seal}" if len(found) > query.limit else None
+
+
+def _last_change(connection: Connection, model: str) -> int:
+    """A departure counts as a change, or those who have left since the last score would take up a first page."""
+    arrival, departure = select(func.max(worklist.c.since)), select(func.max(worklist.c.until))
+    both = (
+        each.where(worklist.c.model_name == model) for each in (arrival, departure.where(worklist.c.until < CURRENT))
+    )
+    return max(each or 0 for each in connection.execute(select(*(each.scalar_subquery() for each in both))).one())
 
 
 def _current_rows(connection: Connection, model: str, query: WorklistQuery, chosen: Sequence[int]) -> list[Row[Any]]:
