@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import roc_auc_score
@@ -74,11 +74,11 @@ def test_a_planted_bias_is_flagged_in_its_group_alone(spoil, metric):
     assert metric in [flag.metric for flag in groups[2].flags]
 
 
-@pytest.mark.parametrize("most_others", [10_000, 2000])
+@pytest.mark.parametrize("most_others", [10_000, 700])
 def test_a_difference_is_from_everyone_else_and_its_interval_matches_delong(monkeypatch, most_others):
     monkeypatch.setattr(comparison, "MOST_OTHERS", most_others)
-    died, risk, _ = fair(np.random.default_rng(2), 12_000)
-    own = np.arange(len(risk)) < 7000
+    died, risk, _ = fair(np.random.default_rng(2), 4000)
+    own = np.arange(len(risk)) < 2300
     groups = assign("ward", np.where(own, "a", np.where(np.arange(len(risk)) % 2, "b", "c")))
     difference = compare(cohort_of(died, risk), groups, rounds=400).groups[0].difference["auc_roc"]
     assert difference.value == pytest.approx(
@@ -125,38 +125,53 @@ def test_recall_is_withheld_where_it_would_count_the_missed_deaths_but_is_still_
     assert "recall" in [flag.metric for flag in b.flags]
 
 
-def cells_given_away(group):
+def test_recall_or_the_alert_rate_is_shown_alone_where_both_would_give_a_small_cell():
+    few_missed, few_false = compare(*counted(a=(20, 8, 40, 130), b=(20, 12, 5, 160)), rounds=5).groups
+    names = ("recall", "precision", "alert_rate")
+    assert [few_missed.metrics[name].value for name in names] == [None, None, 60 / 198]
+    assert [few_false.metrics[name].value for name in names] == [20 / 32, None, None]
+
+
+# Each is a sum of KINDS.
+FOUND, MISSED, FALSE, QUIET, AWAITING, UNSCORED = np.eye(len(KINDS))
+CELLS = (FOUND, MISSED, FALSE, QUIET, AWAITING, UNSCORED, FOUND + MISSED, FALSE + QUIET, FOUND + FALSE, MISSED + QUIET)
+
+
+def sums_given_away(group):
     """What a reader can work out from one group's figures."""
-    value = {name: each.value for name, each in group.metrics.items()}
-    cells = {"deaths": group.deaths, "survivors": group.with_outcome - group.deaths, "not_scored": group.not_scored}
-    cells["awaiting"] = None if group.encounters is None else group.encounters - group.with_outcome
-    if group.encounters is None or group.not_scored is None:
-        assert value["share_not_scored"] is None
-    if value["alert_rate"] is not None:
-        found, alerts = round((value["recall"] or 0) * group.deaths), round(value["alert_rate"] * group.with_outcome)
-        cells |= {"found": found, "missed": group.deaths - found, "false": alerts - found}
-        cells["quiet"] = cells["survivors"] - cells["false"]
-    for at, point in enumerate(group.calibration):
+    for point in group.calibration:
         deaths = round(point.observed.value * point.encounters)
-        assert min(deaths, point.encounters - deaths) > 10, at
+        assert min(deaths, point.encounters - deaths) > 10
     assert sum(point.encounters for point in group.calibration) in (0, group.with_outcome)
-    return {name: count for name, count in cells.items() if count is not None}
+    gives = {"recall": [FOUND], "alert_rate": [FOUND + FALSE], "precision": [FOUND, FALSE]}
+    gives["share_not_scored"] = [AWAITING, UNSCORED]
+    yield from (FOUND + MISSED, FALSE + QUIET)
+    yield from (each for each, n in ((AWAITING, group.encounters), (UNSCORED, group.not_scored)) if n is not None)
+    yield from (each for name, sums in gives.items() if group.metrics[name].value is not None for each in sums)
 
 
-SIZES = st.tuples(*[st.sampled_from([0, 1, 6, 10, 11, 25, 40, 90])] * len(KINDS))
+SIZES = st.tuples(*[st.sampled_from([0, 1, 6, 10, 11, 25, 40, 90])] * len(KINDS)).filter(any)
 
 
-@given(st.lists(SIZES, max_size=5))
-def test_no_count_of_1_to_10_follows_from_a_reply(sizes):
-    for extra in ({}, {"large": (40, 40, 40, 200, 0, 0)}):
-        result = compare(*counted(**{f"g{at}": each for at, each in enumerate(sizes)}, **extra), rounds=2)
-        shown = [cells_given_away(group) for group in result.groups if not group.suppressed]
-        total = cells_given_away(result.overall) if result.overall else {}
-        remainder = {name: count - sum(each.get(name, 0) for each in shown) for name, count in total.items()}
-        assert not [count for cells in (*shown, total, remainder) for count in cells.values() if 0 < count <= 10]
-        for group, name in product(result.groups, ("recall", "precision", "alert_rate", "share_not_scored")):
-            if not group.suppressed and group.difference[name].value is not None:
-                assert None not in (group.metrics[name].value, result.overall.metrics[name].value)
+# The total's recall, less the first group's, would give the second's missed deaths.
+@example([(20, 12, 5, 160, 0, 0), (20, 8, 40, 130, 0, 0)], True)
+# Each group's alert rate, with the total's recall, would give their false alerts together.
+@example([(30, 6, 3, 160, 0, 0), (30, 7, 4, 130, 0, 0)], True)
+@example([(30, 6, 3, 160, 0, 0), (30, 7, 4, 130, 0, 0), (20, 12, 6, 90, 0, 0), (20, 12, 6, 90, 0, 0)], False)
+@given(st.lists(SIZES, min_size=1, max_size=4), st.booleans())
+def test_no_count_of_1_to_10_follows_from_a_reply_by_any_adding_and_subtracting(sizes, with_large):
+    sizes = np.array(sizes + [(40, 40, 40, 200, 0, 0)] * with_large)
+    result = compare(*counted(**{f"g{at}": each for at, each in enumerate(sizes)}), rounds=1)
+    shown = np.array([not group.suppressed for group in result.groups])
+    said = [(own, group) for own, group in zip(np.eye(len(sizes)), result.groups, strict=True) if not group.suppressed]
+    said += [(shown | result.complete, result.overall)] if result.overall else []
+    known = np.array([np.zeros(sizes.size), *(np.kron(own, x) for own, group in said for x in sums_given_away(group))])
+    wanted = np.array([np.kron(some, cell) for some in product((0, 1), repeat=len(sizes)) for cell in CELLS])
+    follows = np.isclose(wanted @ np.linalg.pinv(known) @ known, wanted).all(axis=1)
+    assert not [count for count in wanted[follows] @ sizes.ravel() if 0 < count <= 10]
+    for group, name in product(result.groups, ("recall", "precision", "alert_rate", "share_not_scored")):
+        if not group.suppressed and group.difference[name].value is not None:
+            assert None not in (group.metrics[name].value, result.overall.metrics[name].value)
 
 
 def test_undefined_metrics_are_null_with_a_reason_and_small_groups_say_so():

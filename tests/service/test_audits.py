@@ -4,15 +4,18 @@ import json
 import multiprocessing
 import shutil
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import made_up
 from wardcast.manifest import Reference
 from wardcast_service.audits import jobs
 from wardcast_service.audits.drift import measure_period
+from wardcast_service.audits.formats import render
 from wardcast_service.audits.landmark import read_landmarks
 from wardcast_service.audits.profiles import pack_profile
 from wardcast_service.audits.selection import AuditQuery, SubgroupQuery, resolve
@@ -35,8 +38,9 @@ def landmarks(service):
 
 
 @pytest.fixture
-def audit(service):
-    """The audit itself, in this process."""
+def audit(service, monkeypatch):
+    """The audit itself, in this process and with few resamples."""
+    monkeypatch.setattr(jobs, "compare", partial(jobs.compare, rounds=20))
 
     def audit(kind=SubgroupQuery, **query):
         with service.database.reading() as connection:
@@ -80,6 +84,36 @@ def test_a_death_reported_before_the_hour_ends_the_encounter_without_a_time(scor
 def test_a_readmission_does_not_replace_the_first_stays_score(score, landmarks):
     score(hour=110, admitted_at=made_up.at(100)), score(hour=40)
     assert landmarks()[0] == {"0042": 40}
+
+
+def test_a_second_close_does_not_bring_a_short_first_stay_back(score, act, landmarks):
+    for patient in ("short", "closed in error"):
+        score(patient, 12), act(patient, "close", at=made_up.at(20))
+    act("closed in error", "reopen")
+    for patient in ("short", "closed in error"):
+        score(patient, 110, admitted_at=made_up.at(100)), act(patient, "close", at=made_up.at(150))
+    assert landmarks() == ({"closed in error": 12}, {"ended_by_hour": None})
+
+
+def test_past_stays_with_only_died_get_the_contracts_fields(client, report, audit):
+    genders = ["female", "male"] * 24
+    stays = [
+        made_up.request(patient_id=str(at), context={"age": 60, "gender": gender}, events=made_up.events(at / 16 - 1))
+        for at, gender in enumerate(genders)
+    ]
+    results = client.post("/v1/predictions/batch", json={"requests": stays}).json()["results"]
+    risk, died = np.array([each["prediction"]["risk"]["mean"] for each in results]), np.arange(48) % 4 > 1
+    for outcome in (True, False):
+        report(*map(str, np.flatnonzero(died == outcome)), died=outcome)
+    result = audit(model="mortality-bayesian", by="gender")
+    for at, group in enumerate(result.groups):
+        assert (group.group, group.encounters, group.with_outcome, group.deaths) == (genders[at], 24, 24, 12)
+        assert group.metrics["auc_roc"].value == pytest.approx(roc_auc_score(died[at::2], risk[at::2]))
+        assert group.uncertainty.std > 0
+    assert [each.groups for each in result.member_correlations] == [("female", "male")] * 2
+    assert [each.code for each in result.warnings] == ["no_discharge_time"]
+    assert [each.code for each in audit(hour=12).warnings] == ["most_scored_later"]
+    assert "No week has enough encounters" in render(audit(AuditQuery, hour=12), "table")
 
 
 def test_those_left_out_are_counted_by_reason_and_dates_are_inclusive(score, report, act, landmarks):
@@ -146,6 +180,8 @@ def test_an_audit_runs_elsewhere_and_is_kept_until_what_it_depends_on_changes(cl
     for change in (lambda: score(hour=30), lambda: report(died=True), lambda: act("0042", "void")):
         change()
         assert (cached(), cached(admitted_to="2025-01-01")) == (False, True)
+    assert client.get(URL, params={"format": "csv"}).text.startswith('"model","version","hour","group"')
+    assert "<h1>Drift of mortality-bayesian</h1>" in client.get("/v1/audits/drift?format=html").text
     [child] = set(multiprocessing.active_children()) - others
     child.kill(), child.join()
     assert 200 in [client.get(URL, params={"hour": 6}).status_code for _ in range(2)]
@@ -159,19 +195,18 @@ def test_a_bad_question_is_a_422_that_names_the_field(client, score):
     assert "Did you mean `gender`?" in reply.json()["detail"]
 
 
-def test_a_groups_name_stays_text_in_every_format(client, score, command, tmp_path):
+def test_a_groups_name_stays_text_in_every_format(score, audit, command, tmp_path):
     name = '=HYPERLINK("x")<script>[/bold]\x1b[2J'
     for patient in ELEVEN:
         score(patient, audit={"payer": name})
-    rows = list(csv.DictReader(io.StringIO(client.get(URL, params={"by": "payer", "format": "csv"}).text)))
-    assert {row["group"] for row in rows} == {f"'{name}", "everyone", ""}
-    assert (
-        json.loads(command("audit", "--by", "payer", "--format", "json").stdout) == client.get(f"{URL}?by=payer").json()
-    )
+    result = audit(by="payer")
+    assert {row["group"] for row in csv.DictReader(io.StringIO(render(result, "csv")))} == {f"'{name}", "everyone", ""}
+    assert json.loads(render(result, "json"))["groups"][0]["group"] == name
+    assert "[/bold]?[2J" in render(result, "table")
     command("audit", "--by", "payer", "--out", page := tmp_path / "audit.html")
+    assert page.read_text().strip() == render(result, "html").strip()
     assert "&lt;script&gt;" in page.read_text()
     assert "<script" not in page.read_text()
-    assert "[/bold]?[2J" in command("audit", "--by", "payer").stdout
 
 
 def test_the_command_does_not_audit_a_mistyped_database(command, tmp_path):
@@ -183,7 +218,7 @@ def test_the_command_does_not_audit_a_mistyped_database(command, tmp_path):
     )
 
 
-def test_drift_counts_a_resent_stay_once_and_finds_a_changed_feed(client, score, audit):
+def test_drift_counts_a_resent_stay_once_and_finds_a_changed_feed(score, audit):
     def events(hour):
         usual = [each for each in made_up.events(0, (hour - 1,)) if each["code"] not in ("GCS", "HR")]
         return [
@@ -195,14 +230,15 @@ def test_drift_counts_a_resent_stay_once_and_finds_a_changed_feed(client, score,
         for hour in (23, 24):
             score(str(at), hour, events=events(hour))
     score("next week", 200, admitted_at=made_up.at(180))
-    first, second = audit(AuditQuery).weeks
+    result = audit(AuditQuery)
+    first, second = result.weeks
     inputs = {each.input: each for each in first.inputs}
     assert (str(first.week), first.encounters, first.unknown_code_share) == ("2025-02-24", 20, 0.2)
     assert (inputs["HR"].shift, inputs["HR"].values_drifted, inputs["HR"].share_drifted) == (0.9, True, False)
     assert (inputs["GCS"].share, inputs["GCS"].reference_share, inputs["GCS"].share_drifted) == (0, 1, True)
     assert second.model_dump(exclude_defaults=True) == {"week": second.week, "suppressed": True}
-    assert "HR is higher" in client.get("/v1/audits/drift?format=html").text
-    assert '"input_shift","HR",0.9' in client.get("/v1/audits/drift?format=csv").text
+    assert "HR is higher" in render(result, "html")
+    assert '"input_shift","HR",0.9' in render(result, "csv")
 
 
 def test_drift_is_in_the_metrics(client, score):

@@ -1,7 +1,7 @@
 """Compares the groups of a cohort, and says no more than `suppression` allows."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from wardcast_service.audits.flags import flag_groups, verdict
 from wardcast_service.audits.measures import MOST_OTHERS, SHARE_NOT_SCORED, Bootstrap, Drawn
 from wardcast_service.audits.replies import AuditedGroup, Comparison
 from wardcast_service.audits.significance import FALSE_FLAG_RATE
-from wardcast_service.audits.suppression import WITHHELD, Mask, count, screen_cells
+from wardcast_service.audits.suppression import WITHHELD, Mask, Verdicts, count, screen_cells, screen_total
 
 _OF_DECISIONS = ("recall", "precision", "alert_rate", "top_1_recall", f"top_{TOP_CLASSES}_recall")
 # Both are larger in a smaller group even under a perfect model, so a difference would mislead.
@@ -25,12 +25,15 @@ _NOT_COMPARED = ("ece", "ace")
 class _Allowed:
     awaiting: bool
     not_scored: bool
+    recall: bool
+    alert_rate: bool
     decisions: bool
 
     def metric(self, name: str) -> bool:
         if name == SHARE_NOT_SCORED:
             return self.awaiting and self.not_scored
-        return self.decisions or name not in _OF_DECISIONS
+        alone = {"recall": self.recall, "alert_rate": self.alert_rate}
+        return alone.get(name, self.decisions or name not in _OF_DECISIONS)
 
 
 def compare(cohort: Cohort, groups: Groups, rounds: int = BOOTSTRAPS) -> Comparison:
@@ -42,7 +45,8 @@ def compare(cohort: Cohort, groups: Groups, rounds: int = BOOTSTRAPS) -> Compari
     # The suppressed groups together follow from the total, so they are screened as one more group.
     parts = [*(masks[at] for at in shown), whole.hidden & everyone]
     awaiting = cohort.scored & ~cohort.known
-    screens = [screen_cells(cohort.patient, parts, cells) for cells in ([awaiting], [~cohort.scored], _cells(cohort))]
+    screens = [screen_cells(cohort.patient, parts, cells) for cells in ([awaiting], [~cohort.scored])]
+    screens += _screen_decisions(cohort, parts)
     in_total = _Allowed(*(screen.total for screen in screens))
     # A few who await an outcome are left out of the means too, or their number could be solved for.
     averaged = cohort.scored & ~(awaiting & screens[0].hidden)
@@ -74,13 +78,25 @@ def compare(cohort: Cohort, groups: Groups, rounds: int = BOOTSTRAPS) -> Compari
     )
 
 
-def _cells(cohort: Cohort) -> list[Mask]:
-    """Those that the metrics of decisions give away."""
+def _screen_decisions(cohort: Cohort, parts: Sequence[Mask]) -> list[Verdicts]:
+    """For recall, for the alert rate, and for the other metrics of decisions.
+
+    Recall alone splits the deaths, and the alert rate alone splits the patients. Together they give the whole table, so
+    where that has a small cell, one of the two may still be shown.
+    """
+    patient = cohort.patient
     if cohort.task == "ccs":
         rank = np.where(cohort.known, cohort.truth, np.nan)
-        return [rank == 0, (rank > 0) & (rank < TOP_CLASSES), rank == TOP_CLASSES]
+        return [screen_cells(patient, parts, [rank == 0, (rank > 0) & (rank < TOP_CLASSES), rank == TOP_CLASSES])] * 3
     decisions = (cohort.alerted, cohort.decided & ~cohort.alerted, cohort.known & ~cohort.decided)
-    return [decision & outcome for decision in decisions for outcome in (cohort.died, ~cohort.died)]
+    table = [decision & outcome for decision in decisions for outcome in (cohort.died, ~cohort.died)]
+    whole = screen_cells(patient, parts, table)
+    recall = screen_cells(patient, parts, [decision & cohort.died for decision in decisions]).shown
+    passed = zip(whole.shown, recall, screen_cells(patient, parts, decisions).shown, strict=True)
+    alert_rate = tuple(all_cells or (of_patients and not of_deaths) for all_cells, of_deaths, of_patients in passed)
+    screens = [*(screen_total(patient, parts, table, shown) for shown in (recall, alert_rate)), whole]
+    totals = all(screen.total for screen in screens)
+    return [replace(screen, total=totals or all(screen.shown)) for screen in screens]
 
 
 def _describe(

@@ -1,14 +1,12 @@
 """The two audits, from the database to their replies. The command runs them itself; the service hands them on."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import compress
-from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from wardcast.catalogue import Catalogue
 from wardcast.errors import InvalidInput
@@ -66,7 +64,7 @@ class Job:
             **dict(comparison),
             by=list(query.by),
             attributes=[*ATTRIBUTES, *audit_keys(found.rows)],
-            warnings=_warnings(found.rows, cohort, query, comparison.complete, len(self.manifests) > 1),
+            warnings=_warnings(found, cohort, query, comparison.complete, len(self.manifests) > 1),
         )
 
     def _drift(self, database: Database) -> DriftAudit:
@@ -102,12 +100,12 @@ class Job:
         )
 
 
-def _warnings(
-    rows: Sequence[Row[Any]], cohort: Cohort, query: SubgroupQuery, complete: bool, mixed: bool
-) -> list[Caution]:
+def _warnings(landmarks: Landmarks, cohort: Cohort, query: SubgroupQuery, complete: bool, mixed: bool) -> list[Caution]:
     """None has a count in it."""
-    awaiting = cohort.scored & ~cohort.known & query.outcomes
+    rows, awaiting = landmarks.rows, cohort.scored & ~cohort.known & query.outcomes
     found = {
+        "most_scored_later": (landmarks.left_out["no_score_by_hour"] or 0) > len(rows)
+        and "More encounters are left out for having no score by the hour than are counted. Ask for a later hour.",
         "suppressed_left_out": not complete
         and 'The total and "everyone else" leave out the suppressed groups, which could otherwise be subtracted.',
         "no_discharge_time": any(row.discharged_at is None for row in compress(rows, cohort.known))

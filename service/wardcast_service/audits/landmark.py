@@ -6,14 +6,14 @@ Taking each stay's last score instead would flatter any model, since the hours b
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal, get_args
 
 from sqlalchemy import ColumnElement, Connection, Row, case, select
 
 from wardcast_service.audits.selection import Selection
 from wardcast_service.audits.suppression import is_few
-from wardcast_service.encounters.tables import encounters, tracks
+from wardcast_service.encounters.tables import encounter_changes, encounters, tracks
 from wardcast_service.outcomes.reports import earliest_discharge
 from wardcast_service.outcomes.tables import outcomes
 from wardcast_service.predictions.tables import is_standard, latest_first, predictions
@@ -33,7 +33,7 @@ class Landmarks:
 def read_landmarks(
     connection: Connection, selection: Selection, columns: Sequence[ColumnElement[Any]], newest: int | None = None
 ) -> Landmarks:
-    """One statement, so that it sees one moment of the database. `newest` bounds it to the latest admissions."""
+    """Scores and outcomes come in one statement, so are of one moment. `newest` bounds it to the latest admissions."""
     each = predictions.alias("candidate")
     candidates = select(each.c.id).where(
         each.c.encounter == tracks.c.encounter,
@@ -52,7 +52,7 @@ def read_landmarks(
         else_="no_score_by_hour",
     )
     query = (
-        select(*encounters.c["patient_id", "encounter_id", "closed_at"], reason.label("left_out"))
+        select(*encounters.c["patient_id", "encounter_id", "closed_at"], tracks.c.encounter, reason.label("left_out"))
         .add_columns(*outcomes.c["discharged_at", "date_only", "end_reported_at"], tracks.c.first_admitted_at)
         .add_columns(predictions.c.admitted_at, *columns)
         .select_from(tracks.join(encounters).outerjoin(outcomes))
@@ -61,12 +61,14 @@ def read_landmarks(
     )
     if newest is not None:
         query = query.order_by(tracks.c.first_admitted_at.desc()).limit(newest)
-    rows, patients = [], defaultdict(list)
+    rows, patients, closes = [], defaultdict(list), _closes_of_the_readmitted(connection, selection)
     for row in connection.execute(query):
         admitted_at = row.admitted_at or row.first_admitted_at
         if (selection.start and admitted_at < selection.start) or (selection.end and admitted_at >= selection.end):
             continue
-        if why := row.left_out or (_had_ended(row, selection) and "ended_by_hour"):
+        if why := row.left_out or (
+            _had_ended(row, closes.get(row.encounter) or [row.closed_at], selection) and "ended_by_hour"
+        ):
             patients[why].append(row.patient_id)
         else:
             rows.append(row)
@@ -75,9 +77,26 @@ def read_landmarks(
     return Landmarks(rows, counts)
 
 
-def _had_ended(row: Row[Any], selection: Selection) -> bool:
+def _closes_of_the_readmitted(connection: Connection, selection: Selection) -> dict[int, list[datetime]]:
+    """`closed_at` is of the last stay, so an earlier stay's end is only in the history."""
+    query = (
+        select(*encounter_changes.c["encounter", "kind", "fields"])
+        .join(tracks, tracks.c.encounter == encounter_changes.c.encounter)
+        .where(*selection.conditions(), tracks.c.last_admitted_at > tracks.c.first_as_of)
+        .where(encounter_changes.c.kind.in_(("close", "reopen")))
+    )
+    closes: dict[int, list[datetime]] = defaultdict(list)
+    for encounter, kind, fields in connection.execute(query.order_by(encounter_changes.c.id)):
+        if kind == "close":
+            closes[encounter].append(datetime.fromisoformat(fields["at"]))
+        else:
+            del closes[encounter][-1:]
+    return closes
+
+
+def _had_ended(row: Row[Any], closes: Sequence[datetime | None], selection: Selection) -> bool:
     landmark = row.admitted_at + timedelta(hours=selection.hour)
-    if row.closed_at is not None and row.admitted_at <= row.closed_at <= landmark:
+    if any(at is not None and row.admitted_at <= at <= landmark for at in closes):
         return True
     if row.discharged_at is not None:
         return bool(earliest_discharge(row.discharged_at, row.date_only) <= landmark)

@@ -54,7 +54,9 @@ def lay_out(audit: SubgroupAudit | DriftAudit) -> Layout:
             0, "A shift is the largest share of encounters that has crossed a decile of the training reference."
         )
         table = Table("By week of admission", columns, [_week(week) for week in audit.weeks])
-        return Layout(f"Drift of {audit.model}", _scope(audit), findings or ["No drift was found."], [table], notes)
+        measured = any(week.risk for week in audit.weeks)
+        nothing = "No drift was found." if measured else "No week has enough encounters to tell."
+        return Layout(f"Drift of {audit.model}", _scope(audit), findings or [nothing], [table], notes)
     findings = [f"{group.group}: {flag.message}" for group in audit.groups for flag in group.flags]
     notes[:0] = [
         *(warning.message for warning in audit.warnings),

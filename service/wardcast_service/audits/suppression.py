@@ -35,16 +35,21 @@ class Verdicts:
 
 
 def screen_cells(patient: Int[np.ndarray, " encounters"], parts: Sequence[Mask], cells: Sequence[Mask]) -> Verdicts:
-    """It counts patients, not encounters: one patient with twelve stays is still one person."""
+    return screen_total(patient, parts, cells, tuple(_passes(patient, part, cells) for part in parts))
 
-    def passes(part: Mask) -> bool:
-        return not any(is_few(len(np.unique(patient[part & cell]))) for cell in cells)
 
-    shown = tuple(map(passes, parts))
+def screen_total(
+    patient: Int[np.ndarray, " encounters"], parts: Sequence[Mask], cells: Sequence[Mask], shown: tuple[bool, ...]
+) -> Verdicts:
     hidden = np.zeros(len(patient), dtype=bool)
     for part, passed in zip(parts, shown, strict=True):
         hidden |= part & (not passed)
     # Two small cells that add up to 20 are 10 each, and twelve that add up to 12 are 1 each.
     extremes = {shown.count(False) * size for size in (1, SMALLEST_GROUP - 1)} - {0}
     pinned = any(count(hidden & cell) in extremes for cell in cells)
-    return Verdicts(shown, passes(hidden) and not pinned, hidden)
+    return Verdicts(shown, _passes(patient, hidden, cells) and not pinned, hidden)
+
+
+def _passes(patient: Int[np.ndarray, " encounters"], part: Mask, cells: Sequence[Mask]) -> bool:
+    """It counts patients, not encounters: one patient with twelve stays is still one person."""
+    return not any(is_few(len(np.unique(patient[part & cell]))) for cell in cells)
