@@ -154,6 +154,14 @@ def test_data_sets_of_one_hospital_are_not_taken_for_two_sites(altered, models_d
     assert [each.code for each in found] == ["possible_overlap"] * shared
 
 
+def test_physionets_clock_is_that_of_a_source_prepared_from_the_icu_admission(altered, models_dir):
+    manifest = Bundle.read(models_dir / "mortality-ensemble").manifest
+    dataset = altered(name="Elsewhere", credit="Others", clock="The first admission to an ICU in the hospital stay")
+    assert not list(
+        provenance_caveats(manifest.model_copy(update={"clock": "Admission to the ICU"}), dataset, "held_out")
+    )
+
+
 def test_one_patients_many_stays_are_no_group_and_get_a_warning(altered, models_dir):
     dataset = altered(pl.col("subject_id") % 2, pl.lit("female").alias("gender"))
     results = numbers_only(dataset, models_dir / "mortality-ensemble").results

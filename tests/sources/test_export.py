@@ -142,6 +142,33 @@ def test_a_code_that_is_only_ever_at_midnight_gets_a_warning(small, monkeypatch,
     assert any("at 00:00, such as Na." in line for line in said) == warned
 
 
+def test_a_molar_result_with_no_unit_is_not_taken_for_a_mass(small):
+    data = small(more="01;2026-03-01 09:00;LOINC/14749-6;22\n01;2026-03-01 10:00;LOINC/2345-7;90\n")
+    assert (data.values("Glucose"), data.left_out("events")) == ([90], {"a molar LOINC code with no unit": 1})
+
+
+@pytest.mark.parametrize(
+    ("code", "value", "unit", "expected"),
+    [
+        ("Creatinine", "168", "", "100% of the values of Creatinine with no unit, read as mg/dL, are implausible"),
+        ("Creatinine", "168", "furlong", "ignore 1 values of Creatinine in furlong"),
+        ("Creatinine", "168", "umol/L", None),
+        ("Temp", "98,6", "°F", None),
+        ("Temp", "98,6", "°C", "values of Temp in °C are implausible"),
+    ],
+)
+def test_a_measurement_in_the_wrong_unit_gets_a_warning(small, monkeypatch, code, value, unit, expected):
+    said = []
+    monkeypatch.setattr("wardcast_training.sources.assembly.say", said.append)
+    small(event={"code": code, "value": value, "unit": unit})
+    assert [expected in line for line in said] == ([True] if expected else [])
+
+
+def test_accents_are_stored_one_way(small):
+    data = small(stay={"ethnicity": "Me\u0301tis"}, event={"code": "NOTE", "value": "", "text": "Fie\u0300vre"})
+    assert (data.encounter("01")["ethnicity"], data.events["text_value"][0]) == ("M\xe9tis", "Fi\xe8vre")
+
+
 def test_options_settle_what_is_ambiguous(small):
     data = small("--date-order", "dmy", "--decimal", "comma", event={"time": "01/03/2026 09:00", "value": "1,234"})
     assert (data.hours("HR"), data.values("HR")) == ([1], [1.234])

@@ -15,6 +15,7 @@ ENOUGH_ENCOUNTERS = 200
 WELL_UNDERSTOOD = 0.8
 MANY_LEFT_OUT = 0.05
 MANY_ENCOUNTERS_EACH = 1.25
+_ICU_CLOCKS = {"Admission to the ICU", "The first admission to an ICU in the hospital stay"}
 # Names of data sets with patients in common. PhysioNet 2012 was drawn from MIMIC-II, which MIMIC-III takes in.
 _SHARED_PATIENTS = (r"(?i)physionet 2012|mimic\W?(iii|3)", r"(?i)mimic")
 
@@ -60,7 +61,7 @@ def provenance_caveats(manifest: Manifest, dataset: Dataset, split: Split) -> It
         own, here = (f"{each.name} {each.version}" for each in (manifest.code_set, card.code_set))
         facts.append(("code_set", "names classes from", own, here))
     for name, verb, own, here in facts:
-        if not _alike(own, here):
+        if not _alike(own, here) and {own, here} != _ICU_CLOCKS:
             message = f"It {verb} “{own}”, but this data set has “{here}”. Check that they mean the same."
             yield Caveat(code=f"{name}_differs", message=message, serious=True)
 

@@ -26,6 +26,7 @@ from wardcast_training.ledger import TableCount
 from wardcast_training.progress import say, track
 from wardcast_training.sources import leaks
 from wardcast_training.sources.ccs import Ccs
+from wardcast_training.sources.plausibility import unit_warnings
 from wardcast_training.sources.tables import ROW, Table
 from wardcast_training.splits import assign_splits
 
@@ -125,6 +126,8 @@ def assemble(source: Source, study: Study, out: Path) -> Dataset:
             raise WardcastError(f"No event can be used ({why}). Check the tables of events, and their IDs and times.")
         card = _card(source, study, encounters, (count_rows(source.table, listed), *source.counts, *counts))
         events = pl.scan_parquet(sorted(staged.iterdir()), glob=False)
+        for warning in unit_warnings(events):
+            say(f"Warning: {warning}")
         return write_dataset(out, card, encounters, pl.concat([events, _glasgow_totals(events).lazy()]))
 
 

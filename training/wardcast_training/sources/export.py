@@ -9,7 +9,7 @@ import polars as pl
 from wardcast.cells import is_blank
 from wardcast.spreadsheets import Row, Sheet, fold_header
 from wardcast.subgroups import SMALLEST_GROUP
-from wardcast.terminology import fold_code
+from wardcast.terminology import bare_code, fold_code, icu_terminology
 from wardcast_training.dataset import SCORE_PREFIX
 from wardcast_training.progress import say
 from wardcast_training.sources.assembly import REASON, Source, Stream
@@ -98,9 +98,12 @@ def _events(sheet: Sheet, export: Export, encounters: set[str]) -> Iterator[pl.D
     without_zeros = {each.lstrip("0") for each in encounters}
 
     @lru_cache(maxsize=65536)
-    def code_of(written: str) -> str | None:
+    def code_of(written: str) -> tuple[str | None, bool]:
+        """And whether it names a molar result, which under the measurement's name would be taken for a mass."""
         code = own_codes.get(fold_code(written), written)
-        return known_code(code) or code or None
+        measurement = icu_terminology().find(code)
+        molar = measurement is not None and bare_code(code) in measurement.loinc_needing_unit
+        return known_code(code) or code or None, molar
 
     def event(row: Row) -> tuple[object, ...]:
         encounter = row.identifier("encounter_id") if row["encounter_id"] else None
@@ -114,8 +117,13 @@ def _events(sheet: Sheet, export: Export, encounters: set[str]) -> Iterator[pl.D
         unread = not is_blank(row["value"]) if number is None else abs(number) > _LARGEST
         unit, text = (None if is_blank(row[name]) else row[name] for name in ("unit", "text"))
         reason = "a value that is not a number" if unread else None
-        return row.line, encounter, time(row), stored(row), code_of(row["code"]), number, unit, text, reason
+        code, molar = code_of(row["code"])
+        if molar and unit is None:
+            reason = "a molar LOINC code with no unit"
+        return row.line, encounter, time(row), stored(row), code, number, unit, text, reason
 
     events = map(event, sheet)
     while batch := list(itertools.islice(events, ROWS_IN_A_BATCH)):
-        yield pl.DataFrame(batch, schema=_EVENT_SCHEMA, orient="row")
+        yield pl.DataFrame(batch, schema=_EVENT_SCHEMA, orient="row").with_columns(
+            pl.col("code", "text_value").str.normalize("NFC")
+        )

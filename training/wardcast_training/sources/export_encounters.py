@@ -1,6 +1,7 @@
 """The table of encounters in a hospital's own export. A row that cannot be right stops the run, and is named."""
 
 import re
+import unicodedata
 from collections import Counter
 from typing import Any, get_args
 
@@ -90,7 +91,7 @@ class _Reader:
             "height_cm": self._height(row),
             "died": died,
             "ccs": self._category(row),
-            **{name: None if is_blank(row[name]) else row[name] for name in _TEXTS},
+            **{name: None if is_blank(row[name]) else unicodedata.normalize("NFC", row[name]) for name in _TEXTS},
             **{name: read(row) for name, read in self.scores.items()},
         }
 

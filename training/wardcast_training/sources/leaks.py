@@ -9,7 +9,7 @@ _LIMITING = (
     r"(?i)comfort[\s_-]+(care|measure|focused|only|oriented)|palliati|hospice|end[\s_-]+of[\s_-]+life"
     r"|(^|[^a-z])(dnr|dni|dnar|dnacpr|dnrcc|cmo|polst|molst)([^a-z]|$)"
     r"|do[\s_-]+not[\s_-]+(attempt[\s_-]+(resus|cpr|cardio)|resuscitate|intubate)"
-    r"|code[\s_-]+status|allow natural death|not for (cpr|resuscitation)|goals[\s_-]+of[\s_-]+care"
+    r"|code[\s_-]+status|allow\s+natural\s+death|not\s+for\s+(cpr|resuscitation)|goals[\s_-]+of[\s_-]+care"
     r"|withdr[ae]w\w*[\s_-]+(of[\s_-]+)?(care|support|life|treatment)|terminal(ly)?[\s_-]+(extubat|wean)"
     r"|(treatment|care)[\s_-]+limitation"
 )

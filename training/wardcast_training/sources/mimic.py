@@ -42,7 +42,7 @@ MIMIC_3 = Edition(
     "Patients of any age, newborns included, whose stay at a Boston hospital included intensive care, 2001 to 2012.",
     "Is this a MIMIC-III export? For MIMIC-IV, use `wardcast prepare mimic4`.",
     "ethnicity",
-    ("MIMIC-III does not say when a lab result was stored, so labs count from when they were drawn: too early.",),
+    ("MIMIC-III does not say when labs and radiology reports were stored, so they count from the test: too early.",),
 )
 MIMIC_4 = Edition(
     4,

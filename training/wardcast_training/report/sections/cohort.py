@@ -53,6 +53,7 @@ def blocks(evaluation: Evaluation) -> Iterator[Block]:
             ]
             for name, inputs in ((each.name, each.results.inputs) for each in bundles)
         ],
+        "Each model counts the events in its own window, which may begin before admission. "
         "An event is understood if the model knows its code and its unit. A low share means that this site names "
         "things differently from the one that trained the model, which then sees only part of each patient.",
     )

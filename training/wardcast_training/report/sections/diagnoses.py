@@ -57,8 +57,8 @@ def _against_commonest(bundles: Sequence[Evaluated]) -> Block:
         ],
         rows,
         "The rule knows nothing of the patient, only how often each diagnosis came in the training split. Each "
-        "difference is the model’s figure minus the rule’s; the model has earned its place if the interval leaves out "
-        "zero on the arrow’s side.",
+        "difference is the model’s figure minus the rule’s, in percentage points for recall; the model has earned its "
+        "place if the interval leaves out zero on the arrow’s side.",
     )
 
 
