@@ -37,7 +37,7 @@ BELIEVABLE = {
 
 @pytest.fixture(scope="module")
 def demo(run_demo):
-    with run_demo("--past", "700") as demo:
+    with run_demo("--past", "600") as demo:
         demo.wait_for("The audits are ready")
         yield demo
 

@@ -13,10 +13,10 @@ from wardcast_service.demo.stays import Stay
 WEEKS = 8
 LANDMARK = timedelta(hours=48)
 CHUNK = 100
-# Each further model scores every so many of the encounters.
-OTHERS_EVERY = 4
+# To be ready within a minute, each further model scores only every so many of the encounters.
+OTHERS_EVERY = {"mortality": 3, "ccs": 6}
 # As in any hospital, some outcomes are still to come.
-AWAITED_EVERY = 14
+AWAITED_EVERY = 13
 # Two faults for the audits to find: one unit's odds of death, and a laboratory's new code in the last weeks.
 UNDERSTATED_UNIT, UNDERSTATED_ODDS = "SICU", 3.0
 RECODED, RECODED_WEEKS = {"Lactate": "LAB/LACT-POC"}, 2
@@ -35,7 +35,8 @@ def send_past(feed: Feed, count: int, now: datetime) -> None:
         feed.report([{**stay.ids, "discharged_at": _discharge(stay, now, chance)} for stay in stays])
         requests = [stay.request(stay.admitted_at + LANDMARK) for stay in stays]
         scores = {feed.lead.name: feed.score(requests, feed.lead.name)}
-        scores |= {model.name: feed.score(requests[::OTHERS_EVERY], model.name) for model in feed.others}
+        for model in feed.others:
+            scores[model.name] = feed.score(requests[:: OTHERS_EVERY[model.manifest.task]], model.name)
         outcomes: dict[str, dict[str, object]] = {stay.ids["patient_id"]: {**stay.ids} for stay in stays}
         if feed.lead.manifest.task == "mortality":
             for stay, score in zip(stays, scores[feed.lead.name], strict=True):

@@ -15,7 +15,8 @@ const SHAPES = {
   unscored: () => svg("path", { d: "M4 4 12 12M12 4 4 12" }),
 };
 
-export const shape = (kind) => svg(`svg.shape.${kind}`, { viewBox: "0 0 16 16", "aria-hidden": "true" }, SHAPES[kind]());
+export const shape = (kind) =>
+  svg(`svg.shape.${kind}`, { viewBox: "0 0 16 16", "aria-hidden": "true" }, SHAPES[kind]());
 
 const REASONS = { insufficient_data: "Too little data", outside_population: "Outside the model's population" };
 export const whyNotScored = (score) => REASONS[score.reason] ?? score.reason;
@@ -32,7 +33,8 @@ export function verdict({ risk, decision, top_class, classes }) {
   }
   const kind = decision.positive ? "alert" : "quiet";
   if (alone) return { kind, words: decision.positive ? "Alert" : "No alert", detail: "One opinion only" };
-  if (split) return { kind: "split", words: "Split", detail: decision.positive ? "Leaning to alert" : "Leaning not to alert" };
+  if (split)
+    return { kind: "split", words: "Split", detail: decision.positive ? "Leaning to alert" : "Leaning not to alert" };
   return { kind, words: decision.positive ? "Agree to alert" : "Agree not to alert" };
 }
 

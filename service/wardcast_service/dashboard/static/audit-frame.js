@@ -27,7 +27,8 @@ export function auditFrame({ root, query, remember, signal }, { title, subtitle,
 
   function entry(name, label, attributes) {
     // Not on each change: a date passes through the years 2, 20 and 202 as it is typed.
-    const commit = ({ target }) => (target.value || null) === (query[name] ?? null) || choose({ [name]: target.value || null });
+    const commit = ({ target }) =>
+      (target.value || null) === (query[name] ?? null) || choose({ [name]: target.value || null });
     const onchange = (event) => event.target.checkValidity() && commit(event);
     return h("label.field", h("span", label), h("input", { id: name, ...attributes, onchange }));
   }
@@ -46,7 +47,8 @@ export function auditFrame({ root, query, remember, signal }, { title, subtitle,
     const model = query.model ?? latest?.model;
     const models = [...new Set([...cards.map((card) => card.name), model])].filter(Boolean);
     const versions = latest?.known_versions ?? [];
-    const file = (kind, words) => h("a.button", { id: kind, href: address(path, { ...query, format: kind }), download: `audit.${kind}` }, words);
+    const file = (kind, words) =>
+      h("a.button", { id: kind, href: address(path, { ...query, format: kind }), download: `audit.${kind}` }, words);
     redraw(
       head,
       h("div", h("h1", title), h("p.subtitle", subtitle, " ", researchOnly(audit))),
@@ -55,7 +57,10 @@ export function auditFrame({ root, query, remember, signal }, { title, subtitle,
     redraw(
       choices,
       choice("model", "Model", named(models), model, (name) => choose({ model: name, version: null })),
-      versions.length > 1 && choice("version", "Version", named(versions), query.version ?? latest.versions[0], (version) => choose({ version })),
+      versions.length > 1 &&
+        choice("version", "Version", named(versions), query.version ?? latest.versions[0], (version) =>
+          choose({ version }),
+        ),
       ownControls?.(latest, choose),
     );
   }
@@ -64,7 +69,8 @@ export function auditFrame({ root, query, remember, signal }, { title, subtitle,
     const own = ++round;
     drawFrame(null);
     // Each new encounter would start the audit afresh, and slow the filling down.
-    if (server.demo === "filling") return redraw(content, note("The demo is still scoring its past encounters. The audit follows by itself."));
+    if (server.demo === "filling")
+      return redraw(content, note("The demo is still scoring its past encounters. The audit follows by itself."));
     redraw(content, h("p.note", { role: "status" }, "Working it out…"));
     try {
       if (!cards.length) cards = (await get("/v1/models")).models;

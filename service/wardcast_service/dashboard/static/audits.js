@@ -20,7 +20,10 @@ export function auditsPage(page) {
     const options = (list) => list.map((name) => [name, format.words(name)]);
     const group = (...by) => choose({ by: [...new Set(by)].filter(Boolean).join(",") });
     const others = [["", "Nothing"], ...options(names.filter((name) => name !== first))];
-    const use = [["true", "Used"], ["false", "Ignored"]];
+    const use = [
+      ["true", "Used"],
+      ["false", "Ignored"],
+    ];
     return [
       choice("by", "Group by", options(names), first, (name) => group(name, second)),
       choice("crossed", "Crossed with", others, second, (name) => group(first, name)),
@@ -33,36 +36,62 @@ export function auditsPage(page) {
 }
 
 function view(audit) {
-  if (!audit.groups.length) return empty("Nothing to audit yet", "No encounter in these dates has a live score from this model by this hour.");
+  if (!audit.groups.length)
+    return empty("Nothing to audit yet", "No encounter in these dates has a live score from this model by this hour.");
   const warnings = audit.warnings.map((each) => note(h("strong", "Caution. "), each.message));
   if (!audit.overall) {
-    return empty("Too few to show", "Every group has a count of 1 to 10 patients, which could identify them. Choose more dates, or ignore outcomes.");
+    return empty(
+      "Too few to show",
+      "Every group has a count of 1 to 10 patients, which could identify them. Choose more dates, or ignore outcomes.",
+    );
   }
   const shown = [...audit.groups.filter((group) => !group.suppressed), { ...audit.overall, group: "All" }];
   const known = audit.overall.with_outcome > 0;
   return [
+    (known || audit.groups.some((group) => group.flags.length)) && findings(audit, warnings),
     known
-      ? [findings(audit, warnings), forestPanel(audit), audit.task === "mortality" && calibrationPanel(audit.groups)]
-      : notice(h("strong", "No outcomes. "), "Accuracy needs them: send them to POST /v1/outcomes, or use `wardcast outcomes import`. Uncertainty does not."),
+      ? [forestPanel(audit), audit.task === "mortality" && calibrationPanel(audit.groups)]
+      : notice(
+          h("strong", "No outcomes. "),
+          "Accuracy needs them, and uncertainty does not. Send them to POST /v1/outcomes, or use `wardcast outcomes import`.",
+        ),
     uncertainty(audit, shown),
-    known && panel("Every figure", everyMetric(shown, "metrics", "Each metric, with its 95% interval"),
-      everyMetric(shown.slice(0, -1), "difference", "Each group's difference from everyone else"), correlations(audit)),
+    known &&
+      panel(
+        "Every figure",
+        everyMetric(shown, "metrics", "Each metric, with its 95% interval"),
+        everyMetric(shown.slice(0, -1), "difference", "Each group's difference from everyone else"),
+        correlations(audit),
+      ),
   ];
 }
 
 function findings({ groups, comparisons, false_flag_rate }, warnings) {
   const flagged = groups.filter((group) => group.flags.length);
   const judged = groups.some((group) => group.verdict === "no difference found");
-  const item = (group) => h("li", h("strong", "⚑ ", h("bdi", group.group), ". "), group.flags.map((flag) => `${flag.message} `));
+  const item = (group) =>
+    h(
+      "li",
+      h("strong", "⚑ ", h("bdi", group.group), ". "),
+      group.flags.map((flag) => `${flag.message} `),
+    );
   return panel(
-    flagged.length ? `${format.plural(flagged.length, "group")} flagged` : judged ? "No group is flagged" : "Too few to tell",
+    flagged.length
+      ? `${format.plural(flagged.length, "group")} flagged`
+      : judged
+        ? "No group is flagged"
+        : "Too few to tell",
     flagged.length > 0 && h("ul.findings", flagged.map(item)),
     note(
       `Flags allow for all ${format.plural(comparisons, "comparison")}: a fair model gets one in about ${format.percent(false_flag_rate)} of audits. `,
       "A flag does not say why, and its absence does not prove fairness.",
     ),
     warnings,
-    server.demo && note(h("strong", "Synthetic. "), "The demo draws outcomes from the model's own risk, and plants a fault in the SICU. These figures say nothing of real accuracy."),
+    server.demo &&
+      note(
+        h("strong", "Synthetic. "),
+        "The demo draws outcomes from the model's own risk, and plants extra deaths in the SICU. These figures say nothing of real accuracy.",
+      ),
   );
 }
 
@@ -73,11 +102,22 @@ function uncertainty(audit, groups) {
     format.percent(mean_risk, 1),
     ...["std", "logit_std", "spread", "decision_variance"].map((name) => format.decimal(of?.[name], 3)),
   ];
-  const headings = ["Group", "Encounters", audit.task === "ccs" ? "Top chance" : "Risk", "SD", "SD of logits", "Spread", "Decision variance"];
+  const headings = [
+    "Group",
+    "Encounters",
+    audit.task === "ccs" ? "Top chance" : "Risk",
+    "SD",
+    "SD of logits",
+    "Spread",
+    "Decision variance",
+  ];
   const hidden = audit.groups.length - groups.length + 1;
   return panel(
     "Uncertainty",
-    h("p.subtitle", "How far the members disagree, as means over encounters. The SD follows the risk itself; that of the logits mostly does not."),
+    h(
+      "p.subtitle",
+      "How far the members disagree, as means over encounters. The SD follows the risk itself; that of the logits mostly does not.",
+    ),
     table(headings, groups.map(row)),
     hidden > 0 && note(`Withheld for a count of 1 to 10 patients: ${format.plural(hidden, "group")}.`),
   );
@@ -86,17 +126,27 @@ function uncertainty(audit, groups) {
 function everyMetric(groups, field, title) {
   const names = [...new Set(groups.flatMap((group) => Object.keys(group[field] ?? {})))];
   const cell = (name, estimate) =>
-    estimate?.value == null ? h("small", estimate?.reason ?? "–") : [metricValue(name, estimate.value), h("small", metricInterval(name, estimate))];
+    estimate?.value == null
+      ? h("small", estimate?.reason ?? "–")
+      : [metricValue(name, estimate.value), h("small", metricInterval(name, estimate))];
   const row = (group) => [h("bdi", group.group), ...names.map((name) => cell(name, group[field]?.[name]))];
   return names.length > 0 && disclosure(field, title, table(["Group", ...names.map(metricName)], groups.map(row)));
 }
 
 function correlations({ member_correlations: all }) {
-  const row = ({ groups, metric, members, r }) => [groups.join(" and "), metricName(metric), members, format.decimal(r)];
-  return all.length > 0 && disclosure(
-    "correlations",
-    "Correlation of the members' accuracy between groups",
-    note("Below zero, the members that do well on one group do badly on the other."),
-    table(["Groups", "Metric", "Members", "Pearson's r"], all.map(row)),
+  const row = ({ groups, metric, members, r }) => [
+    groups.join(" and "),
+    metricName(metric),
+    members,
+    format.decimal(r),
+  ];
+  return (
+    all.length > 0 &&
+    disclosure(
+      "correlations",
+      "Correlation of the members' accuracy between groups",
+      note("Below zero, the members that do well on one group do badly on the other."),
+      table(["Groups", "Metric", "Members", "Pearson's r"], all.map(row)),
+    )
   );
 }

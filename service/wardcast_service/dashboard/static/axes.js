@@ -15,8 +15,10 @@ export function axis(low, high, label, steps = [1, 2, 5, 10]) {
 /** The least round probability with room above `highest`. */
 export const ceiling = (highest) => [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8].find((each) => each >= highest * 1.05) ?? 1;
 
-export const scale = ({ low, high }, from, to) => (value) =>
-  Math.round((from + ((value - low) / (high - low)) * (to - from)) * 100) / 100;
+export const scale =
+  ({ low, high }, from, to) =>
+  (value) =>
+    Math.round((from + ((value - low) / (high - low)) * (to - from)) * 100) / 100;
 
 /** `marks` gets the two scales. `description` is what a screen reader says in place of the picture. */
 export function chart({ width = 520, height = 220, across, up, title, description }, marks) {
@@ -48,6 +50,10 @@ export function legend(entries) {
     line: { x1: 0, x2: 18, y1: 6, y2: 6 },
     circle: { cx: 9, cy: 6, r: 4 },
   };
-  const swatch = (mark) => svg("svg", { width: 18, height: 12, "aria-hidden": "true" }, svg(mark, geometry[mark.split(".")[0]]));
-  return h("ul.legend", entries.filter(Boolean).map(([mark, words]) => h("li", swatch(mark), words)));
+  const swatch = (mark) =>
+    svg("svg", { width: 18, height: 12, "aria-hidden": "true" }, svg(mark, geometry[mark.split(".")[0]]));
+  return h(
+    "ul.legend",
+    entries.filter(Boolean).map(([mark, words]) => h("li", swatch(mark), words)),
+  );
 }

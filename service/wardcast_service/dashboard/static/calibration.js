@@ -9,17 +9,37 @@ export function calibrationPanel(all) {
   const groups = all.filter((group) => group.calibration?.length);
   if (!groups.length) return null;
   const reach = (point) => [point.predicted, point.observed.high ?? point.observed.value];
-  const range = axis(0, ceiling(Math.max(...groups.flatMap((group) => group.calibration.flatMap(reach)))), format.percent);
+  const range = axis(
+    0,
+    ceiling(Math.max(...groups.flatMap((group) => group.calibration.flatMap(reach)))),
+    format.percent,
+  );
   return panel(
     "Calibration",
-    h("p.subtitle", "The share who died, with its 95% interval, against the predicted risk. Above the diagonal, the model understates it."),
-    h("div.multiples", groups.map((group) => h("figure", h("figcaption", h("bdi", group.group)), curve(group.calibration, range)))),
+    h(
+      "p.subtitle",
+      "The share who died, with its 95% interval, against the predicted risk. Above the diagonal, the model understates it.",
+    ),
+    h(
+      "div.multiples",
+      groups.map((group) => h("figure", h("figcaption", h("bdi", group.group)), curve(group.calibration, range))),
+    ),
   );
 }
 
 function curve(bins, range) {
-  const said = bins.map(({ predicted, observed }) => `${format.percent(observed.value)} died where ${format.percent(predicted)} was predicted`);
-  const frame = { width: 270, height: 250, across: range, up: range, title: "Predicted risk", description: said.join("; ") };
+  const said = bins.map(
+    ({ predicted, observed }) =>
+      `${format.percent(observed.value)} died where ${format.percent(predicted)} was predicted`,
+  );
+  const frame = {
+    width: 270,
+    height: 250,
+    across: range,
+    up: range,
+    title: "Predicted risk",
+    description: said.join("; "),
+  };
   return chart(frame, (x, y) => [
     svg("line.typical.dashed", { x1: x(0), y1: y(0), x2: x(range.high), y2: y(range.high) }),
     svg("polyline.link", { points: points(bins.map((bin) => [x(bin.predicted), y(bin.observed.value)])) }),

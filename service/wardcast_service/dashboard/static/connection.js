@@ -37,7 +37,10 @@ function show(lost) {
 export function connect() {
   return new Promise((connected) => {
     const again = async () => {
-      const answered = await ask().then(() => true, () => false);
+      const answered = await ask().then(
+        () => true,
+        () => false,
+      );
       show(!answered);
       if (answered) connected();
       setTimeout(again, POLL_INTERVAL);

@@ -19,22 +19,41 @@ export function driftPage(page) {
 function view({ weeks: all, reference, task }) {
   const weeks = all.slice(-LATEST_WEEKS);
   const shown = weeks.filter((week) => !week.suppressed);
-  if (!shown.length) return empty("Nothing to compare yet", "A week needs more than ten patients with a live score from this model.");
+  if (!shown.length)
+    return empty("Nothing to compare yet", "A week needs more than ten patients with a live score from this model.");
   const scores = task === "ccs" ? "Mean chance of the top class" : "Mean risk";
   return [
     panel(
       "By week of admission",
       h(
         "div.multiples",
-        weekly(scores, shown, (week) => week.risk?.mean, (week) => week.risk?.drifted),
-        weekly("Members' SD", shown, (week) => week.std?.mean, (week) => week.std?.drifted),
+        weekly(
+          scores,
+          shown,
+          (week) => week.risk?.mean,
+          (week) => week.risk?.drifted,
+        ),
+        weekly(
+          "Members' SD",
+          shown,
+          (week) => week.std?.mean,
+          (week) => week.std?.drifted,
+        ),
         weekly("Events with an unknown code", shown, (week) => week.unknown_code_share),
         weekly("Events with an unusable value", shown, (week) => week.unusable_value_share),
       ),
-      legend([["circle.point", "A week"], ["circle.hollow", "Drifted from the reference"]]),
+      legend([
+        ["circle.point", "A week"],
+        ["circle.hollow", "Drifted from the reference"],
+      ]),
       disclosure("weeks", "As a table", weekTable(weeks, scores)),
-      all.length > weeks.length && note(`These are the latest ${LATEST_WEEKS} of ${all.length} weeks. Choose dates for others.`),
-      server.demo && note(h("strong", "Synthetic. "), "In the last two whole weeks, the demo's laboratory sends lactate under a new code. Made-up values also differ from real ones throughout."),
+      all.length > weeks.length &&
+        note(`These are the latest ${LATEST_WEEKS} of ${all.length} weeks. Choose dates for others.`),
+      server.demo &&
+        note(
+          h("strong", "Synthetic. "),
+          "In two recent weeks, the demo's laboratory sends lactate under a new code. Made-up values also differ from real ones throughout.",
+        ),
     ),
     inputsPanel(shown, reference),
   ];
@@ -47,20 +66,29 @@ function weekly(title, all, valueOf, drifted = () => false) {
   const frame = {
     width: 270,
     height: 170,
-    across: { low: first - WEEK / 2, high: last + WEEK / 2, ticks: [...new Set([first, last])], label: format.calendarDay },
+    across: {
+      low: first - WEEK / 2,
+      high: last + WEEK / 2,
+      ticks: [...new Set([first, last])],
+      label: format.calendarDay,
+    },
     up: axis(0, highest < 0.045 ? 0.05 : ceiling(highest), format.percent),
     description: `${title}, by week. The table below has each value.`,
   };
   const picture = chart(frame, (x, y) => {
     const at = weeks.map((week) => [x(Date.parse(week.week)), y(valueOf(week))]);
-    const mark = ([cx, cy], index) => (drifted(weeks[index]) ? svg("circle.hollow", { cx, cy, r: 4.5 }) : svg("circle.point", { cx, cy, r: 3 }));
+    const mark = ([cx, cy], index) =>
+      drifted(weeks[index]) ? svg("circle.hollow", { cx, cy, r: 4.5 }) : svg("circle.point", { cx, cy, r: 3 });
     return [svg("polyline.mean", { points: points(at) }), at.map(mark)];
   });
   return h("figure", h("figcaption", title), picture);
 }
 
 function weekTable(weeks, scores) {
-  const output = (each) => [format.percent(each?.mean, 1), each?.drifted && h("small", `Drifted ${each.shift > 0 ? "up" : "down"}`)];
+  const output = (each) => [
+    format.percent(each?.mean, 1),
+    each?.drifted && h("small", `Drifted ${each.shift > 0 ? "up" : "down"}`),
+  ];
   const row = (week) => [
     format.calendarDate(week.week),
     week.suppressed ? "Withheld" : format.count(week.encounters),
@@ -69,25 +97,44 @@ function weekTable(weeks, scores) {
     output(week.std),
     ...[week.mean_spread, week.unknown_code_share, week.unusable_value_share].map((share) => format.percent(share, 1)),
   ];
-  return table(["Week of", "Scored", "Not scored", scores, "SD", "Spread", "Unknown codes", "Unusable values"], weeks.map(row));
+  return table(
+    ["Week of", "Scored", "Not scored", scores, "SD", "Spread", "Unknown codes", "Unusable values"],
+    weeks.map(row),
+  );
 }
 
 function inputsPanel(weeks, reference) {
   const names = [...new Set(weeks.flatMap((week) => week.inputs.map((each) => each.input)))];
-  const rows = names.map((name) => ({ name, found: weeks.map((week) => week.inputs.find((each) => each.input === name)) }));
+  const rows = names.map((name) => ({
+    name,
+    found: weeks.map((week) => week.inputs.find((each) => each.input === name)),
+  }));
   const drifted = (each) => each?.share_drifted || each?.values_drifted;
-  const size = ({ share, reference_share: usual, shift }) => Math.max(Math.abs((share ?? usual) - usual), Math.abs(shift));
+  const size = ({ share, reference_share: usual, shift }) =>
+    Math.max(Math.abs((share ?? usual) - usual), Math.abs(shift));
   const largest = ({ found }) => Math.max(...found.filter(drifted).map(size));
   const moved = rows.filter((row) => row.found.some(drifted)).sort((a, b) => largest(b) - largest(a));
   const steady = rows.filter((row) => !moved.includes(row)).map((row) => row.name);
-  const headings = ["Input", ...weeks.map((week) => [format.calendarDay(week.week), h("small", `n = ${format.count(week.encounters)}`)])];
-  const grid = (some) => table(headings, some.map(({ name, found }) => [name, ...found.map(finding)]), "drift");
+  const headings = () => [
+    "Input",
+    ...weeks.map((week) => [format.calendarDay(week.week), h("small", `n = ${format.count(week.encounters)}`)]),
+  ];
+  const grid = (some) =>
+    table(
+      headings(),
+      some.map(({ name, found }) => [name, ...found.map(finding)]),
+      "drift",
+    );
   return panel(
     `${moved.length} of ${format.plural(rows.length, "input")} drifted`,
-    h("p.subtitle", `Against ${format.count(reference.encounters)} reference patients at hour ${reference.hour}. `,
-      "“Higher 0.30” means that 30% of patients moved up past a reference decile. “Rarer” and “Commoner” give the share who had the input."),
+    h(
+      "p.subtitle",
+      `Against ${format.count(reference.encounters)} reference patients at hour ${reference.hour}. `,
+      "“Higher 0.30” means that 30% of patients moved up past a reference decile. “Rarer” and “Commoner” give the share who had the input.",
+    ),
     moved.length > 0 && grid(moved.slice(0, LARGEST_SHOWN)),
-    moved.length > LARGEST_SHOWN && disclosure("smaller", `Smaller drifts (${moved.length - LARGEST_SHOWN})`, grid(moved.slice(LARGEST_SHOWN))),
+    moved.length > LARGEST_SHOWN &&
+      disclosure("smaller", `Smaller drifts (${moved.length - LARGEST_SHOWN})`, grid(moved.slice(LARGEST_SHOWN))),
     steady.length > 0 && note(`No drift found: ${steady.join(", ")}.`),
   );
 }
@@ -95,7 +142,8 @@ function inputsPanel(weeks, reference) {
 function finding(each) {
   if (!each) return "–";
   const { share, reference_share: usual, shift } = each;
-  const direction = share === null ? "Share changed" : `${share < usual ? "Rarer" : "Commoner"} ${format.percent(share)}`;
+  const direction =
+    share === null ? "Share changed" : `${share < usual ? "Rarer" : "Commoner"} ${format.percent(share)}`;
   const found = [
     each.share_drifted && h("span.moved.share", direction, h("small", `usually ${format.percent(usual)}`)),
     each.values_drifted && h("span.moved", `${shift > 0 ? "Higher" : "Lower"} ${format.decimal(Math.abs(shift))}`),

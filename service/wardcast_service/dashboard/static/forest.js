@@ -7,7 +7,11 @@ import { metricInterval, metricName, metricValue } from "./metrics.js";
 import { panel } from "./parts.js";
 
 const PLOTTED = {
-  mortality: { auc_roc: "Tells deaths from survivors", recall: "Deaths that had an alert", observed_to_expected: "Over 1: risk understated" },
+  mortality: {
+    auc_roc: "Tells deaths from survivors",
+    recall: "Deaths that had an alert",
+    observed_to_expected: "Over 1: risk understated",
+  },
   ccs: { top_1_recall: "Ranked first", top_5_recall: "Among the first five" },
 };
 
@@ -24,15 +28,15 @@ function plot(metric, groups, overall) {
 
   function cell(group) {
     const estimate = group.metrics?.[metric];
-    if (estimate?.value == null) return h("td.plot", h("small", { title: estimate?.reason }, estimate?.reason ?? "Withheld"));
+    if (estimate?.value == null) return h("td.plot", h("small", estimate?.reason ?? "Withheld"));
     const flagged = group.flags.some((flag) => flag.metric === metric);
     const picture = svg(
       flagged ? "svg.flagged" : "svg",
-      { height: 46, "aria-hidden": "true" },
-      ratio && svg("line.track", { x1: at(1), x2: at(1), y1: 0, y2: 46 }),
-      reference != null && svg("line.typical.dashed", { x1: at(reference), x2: at(reference), y1: 0, y2: 46 }),
-      estimate.low != null && svg("line.mean", { x1: at(estimate.low), x2: at(estimate.high), y1: 23, y2: 23 }),
-      svg("circle.point", { cx: at(estimate.value), cy: 23, r: 4.5 }),
+      { "aria-hidden": "true" },
+      ratio && svg("line.track", { x1: at(1), x2: at(1), y1: 0, y2: "100%" }),
+      reference != null && svg("line.typical.dashed", { x1: at(reference), x2: at(reference), y1: 0, y2: "100%" }),
+      estimate.low != null && svg("line.mean", { x1: at(estimate.low), x2: at(estimate.high), y1: "50%", y2: "50%" }),
+      svg("circle.point", { cx: at(estimate.value), cy: "50%", r: 4.5 }),
     );
     const value = h(flagged ? "strong.flag" : "span", metricValue(metric, estimate.value), flagged && " ⚑");
     return h("td.plot", h("div", h("span.estimate", value, h("small", metricInterval(metric, estimate))), picture));
@@ -44,18 +48,23 @@ function plot(metric, groups, overall) {
   const isOne = (tick) => Math.abs(tick - 1) < 1e-6;
   const ruler = svg(
     "svg.ruler",
-    { height: 22, "aria-hidden": "true" },
-    labelled.filter((_, index) => labelled.length < 5 || (index - labelled.findIndex(isOne)) % 2 === 0).map((tick) => [
-      svg("line.track", { x1: at(tick), x2: at(tick), y1: 0, y2: 4 }),
-      svg("text.middle", { x: at(tick), y: 17 }, label(tick)),
-    ]),
+    { "aria-hidden": "true" },
+    labelled
+      .filter((_, index) => labelled.length < 5 || (index - labelled.findIndex(isOne)) % 2 === 0)
+      .map((tick) => [
+        svg("line.track", { x1: at(tick), x2: at(tick), y1: 0, y2: 4 }),
+        svg("text.middle", { x: at(tick), y: 17 }, label(tick)),
+      ]),
   );
   return { cell, foot: h("td.plot", h("div", h("span.estimate"), ruler)) };
 }
 
 export function forestPanel({ task, groups, overall, by }) {
   const plots = Object.keys(PLOTTED[task]).map((metric) => plot(metric, groups, overall));
-  const size = (group) => `${format.count(group.with_outcome)} outcomes${group.deaths == null ? "" : `, ${format.count(group.deaths)} deaths`}`;
+  const size = (group) =>
+    group.deaths == null
+      ? format.plural(group.with_outcome, "outcome")
+      : `${format.count(group.deaths)} died of ${format.count(group.with_outcome)}`;
   const row = (group, name = group.group) =>
     h(
       group === overall ? "tr.total" : "tr",
@@ -72,12 +81,25 @@ export function forestPanel({ task, groups, overall, by }) {
     Object.entries(PLOTTED[task]).map(([metric, meaning]) => column(metricName(metric), h("small", meaning))),
     column("Verdict"),
   );
-  const foot = h("tr", h("td"), plots.map((each) => each.foot), h("td"));
-  const body = h("tbody", groups.map((group) => row(group)), row(overall, "All"));
+  const foot = h(
+    "tr",
+    h("td"),
+    plots.map((each) => each.foot),
+    h("td"),
+  );
+  const body = h(
+    "tbody",
+    groups.map((group) => row(group)),
+    row(overall, "All"),
+  );
   return panel(
     "Accuracy by group",
     h("div.scrolls", h("table.forest", h("thead", head), body, h("tfoot", foot))),
-    legend([["circle.point", "Estimate"], ["line.mean", "95% interval"], ["line.typical.dashed", "All groups"],
-      task === "mortality" && ["line.track", "As many deaths as expected"]]),
+    legend([
+      ["circle.point", "Estimate"],
+      ["line.mean", "95% interval"],
+      ["line.typical.dashed", "All groups"],
+      task === "mortality" && ["line.track", "As many deaths as expected"],
+    ]),
   );
 }

@@ -29,7 +29,10 @@ export function duration(milliseconds) {
   return minutes < 96 * 60 ? `${Math.floor(minutes / 60)} h` : `${count(Math.floor(minutes / 1440))} days`;
 }
 
-const [CLOCK, DAY] = [{ hour: "2-digit", minute: "2-digit" }, { day: "numeric", month: "short" }];
+const [CLOCK, DAY] = [
+  { hour: "2-digit", minute: "2-digit" },
+  { day: "numeric", month: "short" },
+];
 const formatter = (options) => {
   const format = new Intl.DateTimeFormat("en-GB", options);
   return (time) => format.format(new Date(time));

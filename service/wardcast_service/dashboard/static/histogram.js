@@ -10,7 +10,9 @@ const thresholdsOf = ({ decision, members }) => (decision && members.thresholds)
 
 /** One axis for all, so that models side by side can be compared. */
 export const histogramCeiling = (predictions) =>
-  ceiling(Math.max(0, ...predictions.filter((each) => each.risk).flatMap((each) => [each.risk.max, ...thresholdsOf(each)])));
+  ceiling(
+    Math.max(0, ...predictions.filter((each) => each.risk).flatMap((each) => [each.risk.max, ...thresholdsOf(each)])),
+  );
 
 export function histogram(prediction, top) {
   const [{ probabilities }, thresholds] = [prediction.members, thresholdsOf(prediction)];
@@ -33,17 +35,35 @@ export function histogram(prediction, top) {
   const median = (sorted[Math.floor((sorted.length - 1) / 2)] + sorted[Math.floor(sorted.length / 2)]) / 2;
   const picture = chart(frame, (x, y) => {
     const bar = (kind, at, from, to) =>
-      to > from && svg(`rect.${kind}`, { x: x((at * top) / BINS) + 1, width: x(top / BINS) - x(0) - 2, y: y(to), height: y(from) - y(to) });
+      to > from &&
+      svg(`rect.${kind}`, {
+        x: x((at * top) / BINS) + 1,
+        width: x(top / BINS) - x(0) - 2,
+        y: y(to),
+        height: y(from) - y(to),
+      });
     return [
       sorted.length > 0 &&
-        svg("rect.zone", { x: x(sorted[0]), width: x(sorted.at(-1)) - x(sorted[0]), y: y(tallest), height: y(0) - y(tallest) }),
-      bins.map(({ all, alerting }, at) => [bar("alerting", at, 0, alerting), bar(sorted.length ? "member" : "band", at, alerting, all)]),
+        svg("rect.zone", {
+          x: x(sorted[0]),
+          width: x(sorted.at(-1)) - x(sorted[0]),
+          y: y(tallest),
+          height: y(0) - y(tallest),
+        }),
+      bins.map(({ all, alerting }, at) => [
+        bar("alerting", at, 0, alerting),
+        bar(sorted.length ? "member" : "band", at, alerting, all),
+      ]),
       sorted.length > 0 && [
         svg("line.threshold", { x1: x(median), x2: x(median), y1: y(tallest) - 3, y2: y(0) }),
         svg("text.middle.strong", { x: x(median), y: y(tallest) - 8 }, `threshold ${format.risk(median)}`),
       ],
     ];
   });
-  const entries = [["rect.alerting", "Would alert"], ["rect.member", "Would not"], ["rect.zone", "Their own thresholds"]];
+  const entries = [
+    ["rect.alerting", "Would alert"],
+    ["rect.member", "Would not"],
+    ["rect.zone", "Their own thresholds"],
+  ];
   return [picture, legend(sorted.length ? entries : [["rect.band", "Members"]])];
 }

@@ -7,7 +7,12 @@ import * as format from "./format.js";
 import { disclosure, table } from "./parts.js";
 
 export const historyCeiling = (histories) =>
-  ceiling(Math.max(0, ...histories.flatMap(({ scores }) => scores.flatMap((each) => [each.risk?.p95 ?? 0, each.typical_risk ?? 0]))));
+  ceiling(
+    Math.max(
+      0,
+      ...histories.flatMap(({ scores }) => scores.flatMap((each) => [each.risk?.p95 ?? 0, each.typical_risk ?? 0])),
+    ),
+  );
 
 /** A line breaks where there was no score, and at a new version, whose step is no change in the patient. */
 function runs(scores) {
@@ -41,11 +46,15 @@ export function historyChart(all, top, windowHours) {
       return [
         svg("polygon.band", { points: points([...along("p95"), ...along("p05").reverse()]) }),
         svg("polyline.mean", { points: points(along("mean")) }),
-        along("mean").slice(scores.length > 60 ? -1 : 0).map(([cx, cy]) => svg("circle.point", { cx, cy, r: 2.8 })),
+        along("mean")
+          .slice(scores.length > 60 ? -1 : 0)
+          .map(([cx, cy]) => svg("circle.point", { cx, cy, r: 2.8 })),
       ];
     }),
     typical != null && svg("line.typical.dashed", { x1: x(0), x2: x(end), y1: y(typical), y2: y(typical) }),
-    scores.filter((score) => !score.risk).map((score) => svg("circle.hollow", { cx: x(hour(score)), cy: y(top) - 10, r: 3.5 })),
+    scores
+      .filter((score) => !score.risk)
+      .map((score) => svg("circle.hollow", { cx: x(hour(score)), cy: y(top) - 10, r: 3.5 })),
   ]);
   const key = legend([
     ["line.mean", "Risk"],
@@ -65,5 +74,9 @@ export function historyTable({ model, scores, truncated }) {
       : ["Not scored", "", whyNotScored(score)]),
   ];
   const title = truncated ? `The latest ${format.count(scores.length)} scores` : `Every score (${scores.length})`;
-  return disclosure(`scores-${model}`, title, table(["As of", "Hour", "Risk", "Range", "The models"], scores.toReversed().map(row)));
+  return disclosure(
+    `scores-${model}`,
+    title,
+    table(["As of", "Hour", "Risk", "Range", "The models"], scores.toReversed().map(row)),
+  );
 }

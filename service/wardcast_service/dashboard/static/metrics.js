@@ -27,5 +27,8 @@ export function metricValue(metric, value) {
 
 export function metricInterval(metric, { low, high }) {
   if (low == null) return "";
-  return [low, high].map((each) => metricValue(metric, each)).join(low < 0 ? " to " : "–").replace("%–", "–");
+  return [low, high]
+    .map((each) => metricValue(metric, each))
+    .join(low < 0 ? " to " : "–")
+    .replace("%–", "–");
 }

@@ -33,7 +33,13 @@ function card(model) {
     ["Members", `${format.count(model.default_samples)} asked, of ${format.count(model.members)}`],
     ["Trained on", `${data.name}: ${format.plural(data.fitted_encounters, "encounter")}`],
   ]);
-  const limits = data.limits.length > 0 && [h("h3", "Limits"), h("ul.plain", data.limits.map((limit) => h("li", limit)))];
+  const limits = data.limits.length > 0 && [
+    h("h3", "Limits"),
+    h(
+      "ul.plain",
+      data.limits.map((limit) => h("li", limit)),
+    ),
+  ];
   return panel(
     [model.name, " ", researchOnly(model), " ", model.default && h("span.tag.plain-tag", "Default")],
     h("p.subtitle", `${methodName(model.method)} (${model.method}), version ${model.version}, on ${model.provider}`),
@@ -46,7 +52,11 @@ function card(model) {
 function accuracy(byHour) {
   if (!byHour.length) return note("The bundle has no measured accuracy.");
   const names = Object.keys(byHour[0].metrics);
-  const row = (at) => [at.hour, format.count(at.encounters), ...names.map((name) => format.decimal(at.metrics[name], 3))];
+  const row = (at) => [
+    at.hour,
+    format.count(at.encounters),
+    ...names.map((name) => format.decimal(at.metrics[name], 3)),
+  ];
   return [
     table(["Hour", "Stays", ...names.map(metricName)], byHour.map(row)),
     note("On the tuning patients, whom no member was fitted on. Accuracy in this hospital is under Audits."),

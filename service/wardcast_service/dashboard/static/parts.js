@@ -13,19 +13,38 @@ export const disclosure = (id, title, ...content) =>
   h("details", { id }, h("summary", { id: `${id}-summary` }, title), content);
 
 export const facts = (pairs) =>
-  h("dl.facts", pairs.map(([name, value]) => value != null && h("div", h("dt", name), h("dd", value))));
+  h(
+    "dl.facts",
+    pairs.map(([name, value]) => value != null && h("div", h("dt", name), h("dd", value))),
+  );
 
 /** Each row is a list of cells, of which the first heads it. */
 export function table(headings, rows, kind = "figures") {
-  const row = ([first, ...rest]) => h("tr", h("th", { scope: "row" }, first), rest.map((cell) => h("td", cell)));
-  const head = h("thead", h("tr", headings.map((heading) => h("th", { scope: "col" }, heading))));
+  const row = ([first, ...rest]) =>
+    h(
+      "tr",
+      h("th", { scope: "row" }, first),
+      rest.map((cell) => h("td", cell)),
+    );
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      headings.map((heading) => h("th", { scope: "col" }, heading)),
+    ),
+  );
   return h("div.scrolls", h(`table.${kind}`, head, h("tbody", rows.map(row))));
 }
 
 /** `options` are pairs of a value and its words. */
 export function choice(id, label, options, chosen, choose) {
   const items = options.map(([value, words]) => h("option", { value, selected: value === chosen }, words));
-  return h("label.field", { for: id }, h("span", label), h("select", { id, onchange: (e) => choose(e.target.value) }, items));
+  return h(
+    "label.field",
+    { for: id },
+    h("span", label),
+    h("select", { id, onchange: (e) => choose(e.target.value) }, items),
+  );
 }
 
 export const named = (names) => names.map((name) => [name, name]);

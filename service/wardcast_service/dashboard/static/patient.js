@@ -42,7 +42,8 @@ export function patientPage({ root, key, query, signal }) {
 function view({ encounter, models }, current) {
   const [mortality, diagnoses] = ["mortality", "ccs"].map((task) => models.filter((each) => each.task === task));
   const open = encounter.state === "open";
-  const isStale = ({ latest: { risk, input } }) => risk !== null && !(now() < Date.parse(input.latest_event_at) + server.staleAfter);
+  const isStale = ({ latest: { risk, input } }) =>
+    risk !== null && !(now() < Date.parse(input.latest_event_at) + server.staleAfter);
   const isOld = (model) => isStale(model) || !current || !open;
   const age = (model) => dataAge(model.latest.input, isStale(model));
   const tops = [histogramCeiling(mortality.map((each) => each.latest)), historyCeiling(mortality)];
@@ -54,7 +55,12 @@ function view({ encounter, models }, current) {
       tops[0],
       headline(model.latest, model.scores.at(-1).typical_risk, isOld(model), age(model)),
       model.scores.some((score) => score.risk) &&
-        h("div", h("h3", "Risk over time"), historyChart(model.scores, tops[1], model.card?.window_hours), historyTable(model)),
+        h(
+          "div",
+          h("h3", "Risk over time"),
+          historyChart(model.scores, tops[1], model.card?.window_hours),
+          historyTable(model),
+        ),
     );
 
   return [
@@ -62,16 +68,28 @@ function view({ encounter, models }, current) {
     h(
       "div",
       !open && notice(h("strong", ENDED[encounter.state]), " Its scores are history. ", outcome(encounter.outcome)),
-      open && lead && isStale(lead) && notice(h("strong", "Stale."), " The newest data behind this score is from ",
-        `${format.moment(lead.latest.input.latest_event_at)}. The patient may have changed since.`),
-      lead?.latest.warnings.map(({ code, message }) => GRAVE.includes(code) && notice(h("strong", "Caution. "), message)),
+      open &&
+        lead &&
+        isStale(lead) &&
+        notice(
+          h("strong", "Stale."),
+          " The newest data behind this score is from ",
+          `${format.moment(lead.latest.input.latest_event_at)}. The patient may have changed since.`,
+        ),
+      lead?.latest.warnings.map(
+        ({ code, message }) => GRAVE.includes(code) && notice(h("strong", "Caution. "), message),
+      ),
     ),
     lead
       ? h(
           "div.stack",
           mortality.length > 0 && h("div.columns", mortality.map(risk)),
           inputPanel(lead.latest),
-          diagnoses.length > 0 && h("div.columns", diagnoses.map((each) => diagnosesPanel(each.latest, isOld(each), age(each)))),
+          diagnoses.length > 0 &&
+            h(
+              "div.columns",
+              diagnoses.map((each) => diagnosesPanel(each.latest, isOld(each), age(each))),
+            ),
         )
       : noScores(encounter),
   ];

@@ -34,7 +34,10 @@ export function poll(container, signal, load, view) {
   async function refresh() {
     clearTimeout(timer);
     const [own, askedAt] = [++round, now()];
-    const result = await load().then((loaded) => ({ loaded }), (error) => ({ error }));
+    const result = await load().then(
+      (loaded) => ({ loaded }),
+      (error) => ({ error }),
+    );
     if (own !== round || signal.aborted) return;
     timer = setTimeout(refresh, POLL_INTERVAL);
     failure = result.error ?? null;

@@ -49,23 +49,33 @@ export function headline(prediction, typical, old, age) {
 
 /** `top` is the end of the histogram's axis. `overTime` is a second chart, if there is a history. */
 export function mortalityPanel(prediction, top, head, overTime) {
-  const members = prediction.risk && h(
-    "div",
-    h("h3", prediction.decision ? "Members against the threshold" : "Members"),
-    histogram(prediction, top),
-    prediction.decision && note(`Each member is one model, with its own threshold, ${format.policy(prediction.decision.policy)}.`),
-  );
+  const members =
+    prediction.risk &&
+    h(
+      "div",
+      h("h3", prediction.decision ? "Members against the threshold" : "Members"),
+      histogram(prediction, top),
+      prediction.decision &&
+        note(`Each member is one model, with its own threshold, ${format.policy(prediction.decision.policy)}.`),
+    );
   const charts = h("div.charts", members, overTime);
   return panel(methodName(prediction.model.method), modelLine(prediction), head, charts, statistics(prediction));
 }
 
 function statistics({ model, risk, decision, id }) {
   if (!risk) return null;
-  const figure = (value) => value == null ? null : format.decimal(value, 4);
+  const figure = (value) => (value == null ? null : format.decimal(value, 4));
   const pairs = [
-    ["Mean", risk.mean], ["Median", risk.p50], ["Lowest", risk.min], ["Highest", risk.max],
-    ["SD", risk.std], ["Spread", risk.spread], ["Aleatoric", risk.aleatoric], ["Epistemic", risk.epistemic],
-    ["Alerting (φ)", decision?.positive_fraction], ["Decision variance", decision?.variance],
+    ["Mean", risk.mean],
+    ["Median", risk.p50],
+    ["Lowest", risk.min],
+    ["Highest", risk.max],
+    ["SD", risk.std],
+    ["Spread", risk.spread],
+    ["Aleatoric", risk.aleatoric],
+    ["Epistemic", risk.epistemic],
+    ["Alerting (φ)", decision?.positive_fraction],
+    ["Decision variance", decision?.variance],
   ];
   const list = facts(pairs.map(([name, value]) => [name, figure(value)]));
   return disclosure(`statistics-${model.name}`, "Statistics", list, note(`Prediction ${id}`));
@@ -82,7 +92,12 @@ export function diagnosesPanel(prediction, old, age) {
     `${Math.round(each.vote_fraction * samples)} of ${samples}`,
   ];
   const rows = table([code_set?.name ?? "Class", "Chance", "Range", "Rank it first"], classes.map(row), "classes");
-  return panel(title, modelLine(prediction), h(old ? "div.old" : "div", rows, h("p", agreement(prediction, old))), asOf(prediction, age));
+  return panel(
+    title,
+    modelLine(prediction),
+    h(old ? "div.old" : "div", rows, h("p", agreement(prediction, old))),
+    asOf(prediction, age),
+  );
 }
 
 export function inputPanel({ input, warnings, model }) {
@@ -90,14 +105,28 @@ export function inputPanel({ input, warnings, model }) {
     const events = input.ignored_events.filter((event) => event.reason === reason);
     const codes = [...new Set(events.map((event) => event.code))].map((code) => [h("code", h("bdi", code)), " "]);
     const hints = [...new Set(events.map((event) => event.hint))].map((hint) => hint && h("small", hint));
-    return [IGNORED[reason] ?? format.words(reason), format.count(number), [codes, events.length < number && "…", hints]];
+    return [
+      IGNORED[reason] ?? format.words(reason),
+      format.count(number),
+      [codes, events.length < number && "…", hints],
+    ];
   });
   return panel(
     "What the model saw",
     h("p.subtitle", model.name),
-    h("p", `It used ${format.count(input.used)} of ${format.plural(input.received, "event")}`, reasons.length ? "." : ", and ignored none."),
+    h(
+      "p",
+      `It used ${format.count(input.used)} of ${format.plural(input.received, "event")}`,
+      reasons.length ? "." : ", and ignored none.",
+    ),
     reasons.length > 0 && table(["Why ignored", "Events", "Codes"], reasons, "reasons"),
     input.missing.length > 0 && h("p", h("strong", "Missing, though usual by now: "), input.missing.join(", ")),
-    warnings.length > 0 && [h("h3", "Warnings"), h("ul.plain", warnings.map((each) => h("li", each.message)))],
+    warnings.length > 0 && [
+      h("h3", "Warnings"),
+      h(
+        "ul.plain",
+        warnings.map((each) => h("li", each.message)),
+      ),
+    ],
   );
 }

@@ -7,7 +7,8 @@ import { choice, empty, named, note, refusal } from "./parts.js";
 import { diagnosesPanel, headline, inputPanel, mortalityPanel } from "./prediction.js";
 
 /** Numbers pass as they were written, where the browser can, so that the service judges what the user gave. */
-const verbatim = (_name, value, context) => (typeof value === "number" && JSON.rawJSON ? JSON.rawJSON(context.source) : value);
+const verbatim = (_name, value, context) =>
+  typeof value === "number" && JSON.rawJSON ? JSON.rawJSON(context.source) : value;
 
 function asTrial(text, model) {
   if (!text.trim()) throw new Error("There is no timeline. Paste one, drop a file, or load the example.");
@@ -17,8 +18,10 @@ function asTrial(text, model) {
   } catch (error) {
     throw new Error(`This is not JSON. ${error.message}`);
   }
-  if (request?.constructor !== Object) throw new Error("Give one request: a JSON object with patient_id, encounter_id and events.");
-  if (request.resourceType) throw new Error("This is FHIR. Score it with `wardcast predict FILE`, or POST /fhir/RiskAssessment/$predict.");
+  if (request?.constructor !== Object)
+    throw new Error("Give one request: a JSON object with patient_id, encounter_id and events.");
+  if (request.resourceType)
+    throw new Error("This is FHIR. Score it with `wardcast predict FILE`, or POST /fhir/RiskAssessment/$predict.");
   return JSON.stringify({ ...request, ...(model && { model, task: undefined }), purpose: "trial" });
 }
 
@@ -49,14 +52,26 @@ function resultOf(prediction, cards) {
 export async function trialPage({ root, signal }) {
   const subtitle = "Score one timeline as a trial. It is recorded, but never reaches the ward or an audit.";
   root.append(h("div.page-head", h("div", h("h1", "Try it"), h("p.subtitle", subtitle))));
-  const cards = await get("/v1/models").then((list) => list.models, (error) => void root.append(refusal(error)));
+  const cards = await get("/v1/models").then(
+    (list) => list.models,
+    (error) => void root.append(refusal(error)),
+  );
   if (!cards) return;
   let [model, attempt] = ["", 0];
   const result = h("div.stack", { id: "result", "aria-live": "polite" });
   // A result must never stand beside a timeline that it is not of.
-  const clear = () => (attempt++, redraw(result, empty("No score yet", "The risk, the members' spread and what was ignored appear here.")));
-  const text = h("textarea", { id: "timeline", spellcheck: "false", autocomplete: "off", wrap: "off", oninput: clear,
-    placeholder: '{"patient_id": "…", "encounter_id": "…", "events": […]}' });
+  const clear = () => (
+    attempt++,
+    redraw(result, empty("No score yet", "The risk, the members' spread and what was ignored appear here."))
+  );
+  const text = h("textarea", {
+    id: "timeline",
+    spellcheck: "false",
+    autocomplete: "off",
+    wrap: "off",
+    oninput: clear,
+    placeholder: '{"patient_id": "…", "encounter_id": "…", "events": […]}',
+  });
 
   async function score(source = text.value) {
     const own = ++attempt;
@@ -70,9 +85,15 @@ export async function trialPage({ root, signal }) {
     }
   }
 
-  const example = () => (cards.find((card) => (model ? card.name === model : card.default && card.task === "mortality")) ?? cards[0]).example;
-  const picker = h("input", { type: "file", accept: ".json,application/json", hidden: true,
-    onchange: () => picker.files[0] && score(readFile(picker.files[0])).then(() => (picker.value = "")) });
+  const example = () =>
+    (cards.find((card) => (model ? card.name === model : card.default && card.task === "mortality")) ?? cards[0])
+      .example;
+  const picker = h("input", {
+    type: "file",
+    accept: ".json,application/json",
+    hidden: true,
+    onchange: () => picker.files[0] && score(readFile(picker.files[0])).then(() => (picker.value = "")),
+  });
   const button = (kind, words, onclick) => h(kind, { type: "button", onclick }, words);
   const options = [["", "As the timeline says"], ...named(cards.map((card) => card.name))];
   const form = h(
@@ -91,7 +112,11 @@ export async function trialPage({ root, signal }) {
   );
   const hasFiles = (event) => event.dataTransfer.types.includes("Files");
   addEventListener("dragover", (event) => hasFiles(event) && event.preventDefault(), { signal });
-  addEventListener("drop", (event) => hasFiles(event) && (event.preventDefault(), score(readFile(event.dataTransfer.files[0]))), { signal });
+  addEventListener(
+    "drop",
+    (event) => hasFiles(event) && (event.preventDefault(), score(readFile(event.dataTransfer.files[0]))),
+    { signal },
+  );
   clear();
   root.append(h("div.columns.top", form, result));
 }

@@ -23,9 +23,20 @@ export function wardTable(entries, options) {
     column("agreement-cell", "The models"),
     !options.diagnosis && column("trend-cell", "Trend"),
     column("age-cell", "Newest data"),
-    options.statistics && ["SD", "Spread", options.diagnosis ? "Votes" : "Alerting (φ)"].map((words) => column("number", words)),
+    options.statistics &&
+      ["SD", "Spread", options.diagnosis ? "Votes" : "Alerting (φ)"].map((words) => column("number", words)),
   );
-  return h("div.panel.flush.scrolls", h("table.ward", h("thead", head), h("tbody", entries.map((each) => row(each, options)))));
+  return h(
+    "div.panel.flush.scrolls",
+    h(
+      "table.ward",
+      h("thead", head),
+      h(
+        "tbody",
+        entries.map((each) => row(each, options)),
+      ),
+    ),
+  );
 }
 
 function row(entry, { diagnosis, current, statistics, model, windowHours }) {
@@ -44,15 +55,25 @@ function row(entry, { diagnosis, current, statistics, model, windowHours }) {
       "th.who",
       { scope: "row" },
       h("a", { href, id: `open-${entry.key}` }, h("bdi", entry.label ?? entry.patient_id)),
-      h("small", h("bdi", entry.label ? entry.patient_id : entry.encounter_id), h("span.wide-only", ` · hour ${Math.floor(entry.hours)}`)),
+      h(
+        "small",
+        h("bdi", entry.label ? entry.patient_id : entry.encounter_id),
+        h("span.wide-only", ` · hour ${Math.floor(entry.hours)}`),
+      ),
     ),
     h("td.risk-cell", riskPhrase(entry, typical, stale || !current)),
     h("td.range-cell", risk && h("span.range", h("span", format.riskRange(risk)), riskBar(risk, typical))),
-    h("td.agreement-cell", risk && agreement(entry, stale || !current), unvalidated && h("small", "Past the validated window")),
+    h(
+      "td.agreement-cell",
+      risk && agreement(entry, stale || !current),
+      unvalidated && h("small", "Past the validated window"),
+    ),
     !diagnosis && h("td.trend-cell", entry.trend && trend(entry)),
     h("td.age-cell", dataAge(entry, stale)),
     statistics &&
-      [...figures, format.decimal(decision?.positive_fraction ?? decision?.agreement)].map((each) => h("td.number", each)),
+      [...figures, format.decimal(decision?.positive_fraction ?? decision?.agreement)].map((each) =>
+        h("td.number", each),
+      ),
   );
 }
 

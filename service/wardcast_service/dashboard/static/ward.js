@@ -44,7 +44,9 @@ export function wardPage({ root, query, remember, signal }) {
   function controls({ asked, model, units }) {
     const own = units.filter((each) => each.model === model).map((each) => each.care_unit ?? "");
     const chosen = own.find((each) => each.toLowerCase() === asked.care_unit?.toLowerCase()) ?? asked.care_unit;
-    const unitOptions = [...new Set([...own, chosen])].filter((each) => each != null).map((each) => [each, each || "No unit"]);
+    const unitOptions = [...new Set([...own, chosen])]
+      .filter((each) => each != null)
+      .map((each) => [each, each || "No unit"]);
     const models = new Set([...cards.map((card) => card.name), ...units.map((each) => each.model), model]);
     const onchange = (event) => choose({ statistics: event.target.checked ? "on" : null });
     return h(
@@ -52,9 +54,22 @@ export function wardPage({ root, query, remember, signal }) {
       choice("unit", "Unit", [[ALL_UNITS, "All units"], ...unitOptions], chosen ?? ALL_UNITS, (unit) =>
         choose({ unit: unit === ALL_UNITS ? null : unit }),
       ),
-      choice("sort", "Order", [["risk", "Highest risk"], ["bed", "Bed"]], asked.sort ?? "risk", (sort) => choose({ sort })),
+      choice(
+        "sort",
+        "Order",
+        [
+          ["risk", "Highest risk"],
+          ["bed", "Bed"],
+        ],
+        asked.sort ?? "risk",
+        (sort) => choose({ sort }),
+      ),
       choice("model", "Model", named([...models]), model, (name) => choose({ model: name })),
-      h("label.switch", h("input", { id: "statistics", type: "checkbox", checked: !!query.statistics, onchange }), "Statistics"),
+      h(
+        "label.switch",
+        h("input", { id: "statistics", type: "checkbox", checked: !!query.statistics, onchange }),
+        "Statistics",
+      ),
     );
   }
 
@@ -62,14 +77,25 @@ export function wardPage({ root, query, remember, signal }) {
     const { entries, model, more } = data;
     const card = cards.find((each) => each.name === model);
     const diagnosis = card ? card.task === "ccs" : entries.some((entry) => entry.top_class);
-    const subtitle = h("p.subtitle", card?.label ?? "A model that is no longer served", " ", researchOnly(card ?? entries[0]?.model));
+    const subtitle = h(
+      "p.subtitle",
+      card?.label ?? "A model that is no longer served",
+      " ",
+      researchOnly(card ?? entries[0]?.model),
+    );
     const head = h("div.page-head", h("div", h("h1", "Ward"), subtitle), controls(data));
     if (!entries.length) return [head, nobody(data)];
     const showMore = h("button", { id: "more", type: "button", onclick: () => (pages++, refresh()) }, "Show more");
     return [
       head,
       tallies(entries, more),
-      wardTable(entries, { diagnosis, current, statistics: !!query.statistics, model: query.model, windowHours: card?.window_hours }),
+      wardTable(entries, {
+        diagnosis,
+        current,
+        statistics: !!query.statistics,
+        model: query.model,
+        windowHours: card?.window_hours,
+      }),
       h("div.more", more && showMore),
       note(
         "Many equally good models score each patient. The range holds the middle 90% of their answers",
@@ -94,7 +120,8 @@ function tallies(entries, more) {
 }
 
 function nobody({ asked }) {
-  if (asked.care_unit != null) return empty("No patients in this unit", "No open encounter here has a score from this model.");
+  if (asked.care_unit != null)
+    return empty("No patients in this unit", "No open encounter here has a score from this model.");
   return empty(
     "No patients yet",
     "A patient appears here when a live timeline is scored with this model, and leaves at discharge. Meanwhile, ",
