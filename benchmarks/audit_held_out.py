@@ -3,6 +3,9 @@
     python benchmarks/audit_held_out.py DATASET BUNDLE
 
 They are the report of `wardcast evaluate`, and scikit-learn on the replies. It exits with an error if any differs.
+
+Members' correlations are checked on the members that the replies held. Their distance from the report's is only
+printed: the report scores in batches, and a member's AUC moves by a step where rounding swaps two close risks.
 """
 
 import json
@@ -14,11 +17,12 @@ import sys
 import tempfile
 from collections import Counter
 from datetime import timedelta
-from itertools import islice
+from itertools import combinations, islice
 from pathlib import Path
 
 import httpx
 import numpy as np
+from scipy import stats
 from sklearn import metrics
 
 from wardcast.bundle import Bundle
@@ -30,6 +34,9 @@ from wardcast_training.evaluation.groups import COLUMNS
 from wardcast_training.offline import score_stays
 
 HOUR = 48
+TOLERANCE = 1e-5
+NOT_THE_SAME_ROWS = "correlations against the report"
+RANKINGS = {"auc_roc": metrics.roc_auc_score, "auc_pr": metrics.average_precision_score}
 WARDCAST = (sys.executable, "-m", "wardcast")
 # Nobody reads the log after the address, and a full pipe would stop the service.
 QUIET = {"WARDCAST_LOG_LEVEL": "warning"}
@@ -77,12 +84,25 @@ def by_scikit_learn(died, replies):
         return {}
     risk, alert = [each["risk"]["mean"] for each in replies], [each["decision"]["positive"] for each in replies]
     return {
-        "auc_roc": metrics.roc_auc_score(died, risk),
-        "auc_pr": metrics.average_precision_score(died, risk),
+        **{name: ranking(died, risk) for name, ranking in RANKINGS.items()},
         "brier": metrics.brier_score_loss(died, risk),
         "nll": metrics.log_loss(died, risk),
         "recall": metrics.recall_score(died, alert),
         "precision": metrics.precision_score(died, alert),
+    }
+
+
+def correlations_by_scipy(served, died, groups):
+    each = {
+        (name, metric): [ranking(died[own], member[own]) for member in served]
+        for name, own in groups.items()
+        if died[own].any()
+        for metric, ranking in RANKINGS.items()
+    }
+    return {
+        (one, other, metric): stats.pearsonr(each[one, metric], each[other, metric]).statistic
+        for (one, metric), (other, also) in combinations(each, 2)
+        if metric == also
     }
 
 
@@ -130,17 +150,20 @@ def main(data, bundle):
                     continue
                 compared[kind if ours is not None else "withheld"] += 1
                 worst[kind] = max(worst.get(kind, 0), 0 if ours is None else abs(ours - theirs))
-        reported = {
-            (*each["groups"], each["metric"]): each["r"] for each in report["subgroups"][by]["member_correlations"]
-        }
-        for each in audit["member_correlations"]:
-            compared["correlations"] += 1
-            gap = abs(each["r"] - reported[*each["groups"], each["metric"]])
-            worst["correlations"] = max(worst.get("correlations", 0), gap)
+        ours, reported = (
+            {(*each["groups"], each["metric"]): each["r"] for each in source["member_correlations"]}
+            for source in (audit, report["subgroups"][by])
+        )
+        shown = {name: groups.index == at for at, name in enumerate(groups.names) if not live[name]["suppressed"]}
+        exact = correlations_by_scipy(served, died, shown)
+        assert ours.keys() == exact.keys()
+        for kind, theirs in (("correlations against scipy", exact), (NOT_THE_SAME_ROWS, reported)):
+            compared[kind] += len(ours)
+            worst[kind] = max([worst.get(kind, 0), *(abs(r - theirs[key]) for key, r in ours.items())])
     print(f"{len(stays):,} stays sent, {len(scored):,} scored, {compared['withheld']} figures withheld")
     for kind, gap in worst.items():
         print(f"{kind}: {compared[kind]:,} compared, largest difference {gap:.1e}")
-    if max(worst.values()) > 1e-5:
+    if not all(gap <= TOLERANCE for kind, gap in worst.items() if kind != NOT_THE_SAME_ROWS):
         sys.exit("The live audit differs from its references.")
 
 
