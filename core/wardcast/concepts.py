@@ -1,6 +1,7 @@
 """Which input an entry is, by the site's map, the standard codes and the specimen."""
 
 import math
+import re
 from dataclasses import dataclass
 
 from wardcast.code_map import IGNORE, CodeMap, Rule, value_key
@@ -20,6 +21,7 @@ from wardcast.standard_codes import (
 )
 from wardcast.terminology import icu_terminology
 
+_ANNOTATION = re.compile(r"\{[^{}]*\}")
 _NOT_OF_BLOOD = frozenset(("Urine", "Weight", "Height", "Temp"))
 
 
@@ -53,16 +55,21 @@ class Concepts:
     def __init__(self, code_map: CodeMap) -> None:
         self._map = code_map
         self._meanings: dict[tuple[str, ...], _Meaning] = {}
+        self._units: dict[tuple[str, str], str] = {}
 
     def __call__(self, entry: Entry) -> Concept:
         if (meaning := self._meanings.get(entry.codes)) is None:
             meaning = self._meanings[entry.codes] = self._meaning(entry.codes)
-        unit = self._map.unit(entry.unit) if entry.unit and entry.unit.strip() else None
+        unit = entry.unit if entry.unit and entry.unit.strip() else None
         concept = Concept(meaning.code, meaning.name, entry.value, unit, entry.text)
         concept.specimen, concept.needs_specimen = meaning.specimen or entry.specimen, meaning.unspecified
         concept.left_out = entry.left_out or ("conflicting_codes" if meaning.conflicting else None)
         if meaning.rules and not concept.left_out:
             _apply(meaning.rules, entry, concept)
+        if unit and concept.unit == unit:
+            if (known := self._units.get((concept.name, unit))) is None:
+                known = self._units[concept.name, unit] = self._unit(concept.name, unit)
+            concept.unit = known
         if concept.name in GLASGOW_ANSWERS and math.isnan(concept.value):
             answers = set(map(code_key, entry.answers))
             points = [at for at, answer in enumerate(GLASGOW_ANSWERS[concept.name], 1) if answer in answers]
@@ -70,6 +77,15 @@ class Concepts:
         if concept.name == SPECIMEN:
             concept.specimen = specimen_named(*entry.answers)
         return concept
+
+    def _unit(self, name: str, sent: str) -> str:
+        """A unit that its input knows stays: the map ignores letter case, so a row for G/L must not take g/L."""
+        terminology, mapped = icu_terminology(), self._map.unit(sent)
+        if (measurement := terminology.find(name)) is None:
+            return mapped
+        # In UCUM, what is in braces is a remark: {H.B.}/min is /min.
+        bare = _ANNOTATION.sub("", sent) if mapped == sent else ""
+        return next((each for each in (sent, bare) if each and terminology.conversion(measurement, each)), mapped)
 
     def _meaning(self, codes: tuple[str, ...]) -> _Meaning:
         """The most specific coding wins, and among equals the site's."""

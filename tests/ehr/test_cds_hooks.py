@@ -124,6 +124,14 @@ def test_missing_or_partial_prefetch_is_412_and_nothing_is_fetched(client, count
     assert (reply.status_code, count("predictions"), tried) == (412, 0, [])
 
 
+def test_of_two_stays_in_progress_the_call_must_name_one(client):
+    sent = call(encounters=bundle(encounter(), encounter(id="E-2"), kind="searchset"))
+    reply = client.post(URL, json=sent)
+    assert (reply.status_code, "context.encounterId" in reply.text) == (412, True)
+    sent["context"]["encounterId"] = "E-2"
+    assert len(client.post(URL, json=sent).json()["cards"]) == 1
+
+
 def test_another_patients_data_is_refused(client):
     sent = call() | {"context": {"patientId": "0043"}}
     assert (client.post(URL, json=sent).status_code, PATIENT["id"]) == (422, "0042")

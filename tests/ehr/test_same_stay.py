@@ -1,10 +1,12 @@
 """Stays of PhysioNet's set B, sent three ways."""
 
+import gc
 import tarfile
 from collections import defaultdict
 from itertools import islice
 
 import numpy as np
+import pytest
 
 from ehr import messages
 from made_up import at
@@ -72,6 +74,15 @@ def as_resources(request):
     return resources + [messages.observation("85354-9", effectiveDateTime=t, component=c) for t, c in panels.items()]
 
 
+@pytest.fixture
+def quick_collections():
+    """Bundles are many small objects, so the collector runs often, and would walk all that earlier tests left."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@pytest.mark.usefixtures("quick_collections")
 def test_native_json_fhir_in_si_units_and_cds_hooks_give_the_same_members(start, shared_data):
     with tarfile.open(shared_data / "physionet2012" / "set-b.tar.gz") as archive:
         files = islice((each for each in archive if each.isfile()), STAYS)
@@ -83,13 +94,12 @@ def test_native_json_fhir_in_si_units_and_cds_hooks_give_the_same_members(start,
         patient, encounter = messages.PATIENT | born, messages.encounter(messages.place(context["care_unit"], 0))
         bundle = messages.bundle(patient, encounter, *resources, timestamp=at(48))
         call = messages.call(resources, 48, patient, encounters=messages.bundle(encounter, kind="searchset"))
+        native = client.post("/v1/predictions?include=members", json=stay).json()
         ids = (
-            client.post("/v1/predictions", json=stay).json()["id"],
             client.post("/fhir/RiskAssessment/$predict", json=bundle).json()["id"],
             client.post("/cds-services/wardcast-mortality", json=call).json()["extension"]["wardcast.prediction"],
         )
-        native, *others = (client.get(f"/v1/predictions/{each}?include=members").json() for each in ids)
-        for other in others:
+        for other in (client.get(f"/v1/predictions/{each}?include=members").json() for each in ids):
             report = other["input"]
             assert other["status"] == native["status"]
             assert report["received"] == len(stay["events"]) + bool(context["height_cm"])

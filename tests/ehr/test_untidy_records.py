@@ -189,6 +189,16 @@ def test_a_result_of_someone_else_or_with_a_changed_meaning_is_not_the_patients(
     assert read(fetal, negated, setting) == ["not_an_input", "not_an_input", ("FiO2", 0.4)]
 
 
+def test_a_remark_in_a_ucum_unit_changes_nothing(read):
+    sent = observation(HR, 80, "{H.B.}/min"), observation("3150-0", 40, "%{O2}"), observation("2823-3", 4, "{x}")
+    assert read(*sent) == [("HR", 80), ("FiO2", 0.4), "unknown_unit"]
+
+
+def test_a_map_for_giga_per_litre_leaves_grams_per_litre_alone(read):
+    sent = observation("6690-2", 12, "G/L"), observation("1751-7", 30, "g/L")
+    assert read(*sent, code_map="kind,from,to\nunit,G/L,10*9/L\n") == [("WBC", 12), ("Albumin", 3)]
+
+
 @pytest.mark.parametrize("code", ["incomplete", "too-costly", "timeout"])
 def test_a_search_that_warns_that_it_is_incomplete_gives_no_score(ask, code):
     with pytest.raises(InvalidInput, match="data may be missing"):

@@ -63,7 +63,7 @@ class Element:
 
     def time(self, name: str, clock: TimeReader, *, day_ends: bool = True) -> int | None:
         """None also for a year or a month alone, which places nothing within a stay."""
-        if not (text := self.text(name)) or _YEAR_OR_MONTH.fullmatch(text):
+        if name not in self.data or not (text := self.text(name)) or _YEAR_OR_MONTH.fullmatch(text):
             return None
         # Some systems write a period that has not ended this way.
         if name == "end" and text.startswith("9999-"):
@@ -85,8 +85,10 @@ class Element:
 
     def wordings(self) -> tuple[str, ...]:
         """Of a CodeableConcept: its text, then each coding's display."""
+        if not self.data:
+            return ()
         found = (self.text("text"), *(coding.text("display") for coding in self.each("coding")))
         return tuple(each[:LONGEST_CODE] for each in found if each)
 
     def spellings(self) -> tuple[str, ...]:
-        return (*self.codes(), *self.wordings())
+        return (*self.codes(), *self.wordings()) if self.data else ()

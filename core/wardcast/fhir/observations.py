@@ -48,12 +48,7 @@ def read_observation(observation: Element, contents: Contents, clock: TimeReader
     time = next((each for each in candidates if each is not None), None)
     specimen, manner = _specimen(observation, contents), _how_measured(observation, contents)
     against = _worded(*observation["code"].wordings(), *observation["bodySite"].wordings())
-    # Such as a fetus's heart rate, or a donor's blood. A ventilator's settings are still the patient's.
-    others = (each for each in observation.each("focus") if contents.kind_of(each, observation) in _PEOPLE)
-    patient = contents.target(observation["subject"], observation)
-    foreign: Reason | None = (
-        "not_an_input" if any(contents.target(each, observation) != patient for each in others) else None
-    )
+    excluded = _WITHDRAWN.get(status) or ("not_an_input" if _of_someone_else(observation, contents) else None)
     components = observation.each("component")
     # A panel has no value of its own: its components account for it.
     parts = [observation] if _has_value(observation) or not components else []
@@ -67,7 +62,7 @@ def read_observation(observation: Element, contents: Contents, clock: TimeReader
         worded = against if part is observation else _worded(*part["code"].wordings()) or against
         entry.specimen = specimen if specimen not in (None, "arterial") else worded or specimen or manner
         unusable = _read_value(part, entry)
-        entry.left_out = _WITHDRAWN.get(status) or foreign or ("no_time" if time is None else unusable)
+        entry.left_out = excluded or ("no_time" if time is None else unusable)
         entries.append(entry)
     meta, maturity = observation["meta"], _MATURITY.get(status, _FINAL)
     number = int(sent) if (sent := meta.text("versionId")).isdecimal() and len(sent) < 19 else 0
@@ -105,6 +100,15 @@ def mark_superseded(results: list[Result], as_of: int) -> None:
         for rank, entry in group:
             if rank < best:
                 entry.left_out = "superseded"
+
+
+def _of_someone_else(observation: Element, contents: Contents) -> bool:
+    """Such as a fetus's heart rate, or a donor's blood. A ventilator's settings are still the patient's."""
+    return any(
+        contents.target(focus, observation) != contents.target(observation["subject"], observation)
+        for focus in observation.each("focus")
+        if contents.kind_of(focus, observation) in _PEOPLE
+    )
 
 
 def _has_value(part: Element) -> bool:

@@ -28,6 +28,10 @@ class NoStay(InvalidInput):
     """The patient is not in a stay that the model is for."""
 
 
+class SeveralStays(InvalidInput):
+    """More than one Encounter could be meant."""
+
+
 @dataclass(frozen=True)
 class Stay:
     start: int | None = None
@@ -61,7 +65,7 @@ def choose_encounter(contents: Contents, named: str | None) -> Element | None:
             f"The Bundle has {len(encounters)} Encounters, and {len(candidates) or 'none'} in progress. "
             "Name one in the parameter `encounter`."
         )
-        raise (InvalidInput if candidates else NoStay).at("encounter", message)
+        raise (SeveralStays if candidates else NoStay).at("encounter", message)
     [encounter] = candidates
     if encounter.kind != "Encounter" or encounter.word("status") in _NEVER_HAPPENED:
         raise NoStay.at("encounter", "It is planned, cancelled or entered in error. Name one that took place.")

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field
 from wardcast.fhir.contents import IncompleteData
 from wardcast.fhir.elements import Element
 from wardcast.fhir.reading import FhirReader
+from wardcast.fhir.stays import SeveralStays
 from wardcast.names import Task
 from wardcast.records import Record, validate
 from wardcast.request import Identifier, Question, Time
@@ -110,3 +111,5 @@ def read_call(document: object, model: Model, reader: FhirReader, now: datetime)
         return reader.question(resources, options, now, current_of=call.context.patientId.removeprefix("Patient/"))
     except IncompleteData as error:
         raise PreconditionFailed(str(error)) from None
+    except SeveralStays:
+        raise PreconditionFailed("Several Encounters are in progress. Send context.encounterId.") from None

@@ -19,7 +19,11 @@ SPLIT_BELOW = 0.8
 LONGEST_SUMMARY = 139
 _MARKDOWN = re.compile(r"([\\`*_\[\]<>#|~&!@]|(?<=\w):(?=//)|(?<=www)\.)")
 _FOR_ENGINEERS = ("default_as_of", "default_admitted_at", "bounded_value")
-_CAVEATS = {"stale_input": "Data are old.", "sparse_input": "Data are sparse.", "possible_ventilation": "Ventilated?"}
+_CAVEATS = {
+    "stale_input": "Data are old.",
+    "sparse_input": "Data are sparse.",
+    "possible_ventilation": "Ventilation unclear.",
+}
 _WHY_NOT = {"insufficient_data": "too few recent results", "outside_population": "the model is not for this patient"}
 
 

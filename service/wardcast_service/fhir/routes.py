@@ -4,6 +4,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request
 
 from wardcast.documents import read_json
+from wardcast.errors import InvalidInput
+from wardcast.fhir.reading import PARAMETERS
 from wardcast.names import Task
 from wardcast_service.bodies import JsonBody
 from wardcast_service.dependencies import ServiceDep, public_url
@@ -38,6 +40,7 @@ router = APIRouter(
     openapi_extra={"requestBody": {"required": True, **_resource("Bundle", "Parameters")}},
 )
 async def predict_risk_assessment(
+    request: Request,
     body: JsonBody,
     service: ServiceDep,
     model: Annotated[str | None, Query(max_length=256)] = None,
@@ -46,6 +49,10 @@ async def predict_risk_assessment(
     key: IdempotencyKey = None,
 ) -> FhirResponse:
     """Score one patient's Bundle, and record the prediction. `probabilityDecimal` is a percentage."""
+    # Passed over, `as_of` or `encounter` would give a score for another time or stay than the one that was asked for.
+    for name in PARAMETERS:
+        if name in request.query_params and name not in ("model", "task"):
+            raise InvalidInput.at(name, "It is not read from the query. Send it in Parameters, beside the Bundle.")
     overrides = {name: value for name, value in (("model", model), ("task", task)) if value}
 
     def answer() -> FhirResponse:
