@@ -41,6 +41,8 @@ LIMITS = (
     "No training stay has both a respiratory rate and ventilation, so the rate of a ventilated patient is left out. "
     "Nor was any patient with a rate ventilated later, which flatters early risks for such patients.",
     "The lowest troponin I in the data is 0.3 ng/mL, far above what today's assays report.",
+    "Rare, extreme values, such as a potassium of 9 or a heart rate of 0, count no more than moderately abnormal ones. "
+    "A low risk does not rule out an emergency.",
     "It has not been validated outside this data set, and is not a medical device.",
 )
 _STAY_FILE = re.compile(r"\d+\.txt", re.IGNORECASE)
@@ -96,9 +98,9 @@ def prepare(folder: Path, out: Path, train: Sequence[str], held_out: Sequence[st
     encounters = pl.DataFrame(rows.encounters, schema=schema)
     fitted = split_by_patient(encounters.filter(split="train"), {"train": 1 - tuning_share, "tuning": tuning_share})
     card = Card(
-        name=f"PhysioNet 2012, training on set {' and '.join(train).upper()}",
+        name=f"PhysioNet 2012, training on set{'s' * (len(train) > 1)} {' and '.join(map(str.upper, train))}",
         credit=CREDIT,
-        population="Adults in cardiac, medical and surgical intensive care who stayed there at least 48 hours.",
+        population="Patients of adult cardiac, medical and surgical ICUs who stayed there at least 48 hours.",
         clock="Admission to the ICU",
         labels={"mortality": "Death before discharge from the hospital"},
         limits=LIMITS,
