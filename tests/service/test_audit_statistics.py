@@ -106,6 +106,13 @@ def test_suppressed_groups_join_the_total_only_if_their_sum_tells_nothing(deaths
     assert (result.complete, result.overall.deaths) == (complete, 60 + complete * sum(deaths))
 
 
+def test_a_total_that_counts_those_awaiting_an_outcome_also_averages_over_them():
+    cohort, groups = counted(a=(40, 20, 50, 300, 7), b=(30, 30, 60, 200, 8))
+    result = compare(cohort, groups, rounds=5)
+    assert [each.encounters for each in (*result.groups, result.overall)] == [None, None, 745]
+    assert result.overall.mean_risk == pytest.approx(cohort.mean.mean())
+
+
 def test_one_patient_with_many_stays_is_one_patient():
     cohort, groups = counted(a=(0, 0, 0, 30))
     assert compare(replace(cohort, patient=cohort.patient % 3), groups, rounds=5).groups[0].suppressed

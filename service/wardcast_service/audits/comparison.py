@@ -50,6 +50,7 @@ def compare(cohort: Cohort, groups: Groups, rounds: int = BOOTSTRAPS) -> Compari
     in_total = _Allowed(*(screen.total for screen in screens))
     # A few who await an outcome are left out of the means too, or their number could be solved for.
     averaged = cohort.scored & ~(awaiting & screens[0].hidden)
+    in_mean = cohort.scored if in_total.awaiting else averaged
 
     bootstrap = Bootstrap(cohort, rounds)
     drawn = [bootstrap(masks[at]) for at in shown]
@@ -69,7 +70,7 @@ def compare(cohort: Cohort, groups: Groups, rounds: int = BOOTSTRAPS) -> Compari
     name = "everyone" if whole.total else "the groups shown"
     return Comparison(
         groups=described,
-        overall=_describe(name, cohort, everyone, averaged, bootstrap(everyone), in_total) if everyone.any() else None,
+        overall=_describe(name, cohort, everyone, in_mean, bootstrap(everyone), in_total) if everyone.any() else None,
         complete=whole.total,
         member_correlations=measures.member_correlations(cohort, {groups.names[at]: masks[at] for at in shown}),
         comparisons=comparisons,
