@@ -116,9 +116,9 @@ def test_every_page_is_labelled_synthetic_and_fits_a_tablet(demo, page, expect):
             page.get_by_role("link", name=link, exact=True).click()
         expect(page.locator(content).first).to_be_visible()
         expect(page.get_by_text("Synthetic demo.")).to_be_in_viewport()
-        wide = (
-            "all => all.filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.firstChild.className)"
-        )
+        # The tables of every metric, folded away until asked for, are meant to scroll.
+        wide = """all => all.filter(each => each.checkVisibility() && each.scrollWidth > each.clientWidth + 1)
+            .map(each => each.firstChild.className)"""
         assert page.eval_on_selector_all("html, .scrolls", wide) == [], link
 
 
