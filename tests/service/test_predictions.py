@@ -174,3 +174,13 @@ def test_two_workers_racing_with_one_key_record_once(start, client, count, monke
         )
     assert (one.status_code, one.content) == (201, other.content)
     assert (count("predictions"), count("replies")) == (1, 1)
+
+
+@pytest.mark.parametrize("task", ["mortality", "ccs"])
+def test_drivers_come_only_on_request_and_are_the_same_when_read_back(client, task):
+    posted = client.post("/v1/predictions?include=drivers", json=made_up.request(task=task, events=made_up.events(2)))
+    drivers, location = posted.json()["drivers"], posted.headers["Location"]
+    assert {each["code"] for each in drivers["raising"] + drivers["lowering"]} & set(made_up.MEASUREMENTS)
+    assert client.get(f"{location}?include=drivers").json() == posted.json()
+    assert "drivers" not in client.get(location).json()
+    assert client.post("/v1/predictions?include=drivers", json=made_up.request(events=[])).json()["drivers"] is None

@@ -22,6 +22,7 @@ _FOR_ENGINEERS = ("default_as_of", "default_admitted_at", "bounded_value")
 _CAVEATS = {
     "stale_input": "Data are old.",
     "sparse_input": "Data are sparse.",
+    "extreme_value": "Extreme value: risk may be higher.",
     "possible_ventilation": "Ventilation unclear.",
 }
 _WHY_NOT = {"insufficient_data": "too few recent results", "outside_population": "the model is not for this patient"}

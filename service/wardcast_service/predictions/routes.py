@@ -12,6 +12,7 @@ from wardcast_service.dependencies import ServiceDep
 from wardcast_service.errors import DatabaseUnavailable
 from wardcast_service.openapi import BODY_ERRORS, json_body, problem_responses
 from wardcast_service.predictions.batches import Batch, BatchReply, split_batch
+from wardcast_service.predictions.explaining import ExplainedPrediction, drivers_of
 from wardcast_service.predictions.idempotency import Idempotency
 from wardcast_service.predictions.recording import score_and_record
 from wardcast_service.predictions.store import RecordedPrediction, load_prediction
@@ -21,7 +22,8 @@ from wardcast_service.state import Service
 router = APIRouter(prefix="/v1/predictions", tags=["predictions"])
 
 Include = Annotated[
-    tuple[Literal["members"], ...], Query(description="`members` adds each member's probability and threshold.")
+    tuple[Literal["members", "drivers"], ...],
+    Query(description="`members` adds each member's probability and threshold; `drivers`, what moved the model."),
 ]
 IdempotencyKey = Annotated[
     str | None,
@@ -38,7 +40,7 @@ _LOCATION = {"Location": {"description": "Where to GET this reply again.", "sche
 @router.post(
     "",
     status_code=201,
-    response_model=RecordedPrediction,
+    response_model=ExplainedPrediction,
     responses={201: {"description": "Recorded.", "headers": _LOCATION}, **problem_responses(*BODY_ERRORS, 503)},
     openapi_extra=json_body(PredictionRequest),
 )
@@ -50,7 +52,7 @@ async def create_prediction(
     def answer() -> JSONResponse:
         recorded = _predict(service, body, key)
         location = {"Location": f"{router.prefix}/{recorded.id}"}
-        return JSONResponse(recorded.body(members="members" in include), 201, location)
+        return JSONResponse(_reply(service, recorded, include), 201, location)
 
     return await service.offload(answer)
 
@@ -71,22 +73,23 @@ async def create_predictions(
         try:
             # No header holds a line break, so this is never a key that a client sent.
             recorded = await service.offload(partial(_predict, service, request, key and f"{key}\n{index}"))
+            reply = await service.offload(partial(_reply, service, recorded, include))
         except Exception as error:
             problem = describe(error)
             service.monitor.database_errors.inc(isinstance(error, DatabaseUnavailable))
             results.append({"status": problem.status, "error": problem.model_dump(mode="json")})
         else:
-            results.append({"status": 201, "prediction": recorded.body(members="members" in include)})
+            results.append({"status": 201, "prediction": reply})
     failed = sum("error" in each for each in results)
     return JSONResponse({"recorded": len(results) - failed, "failed": failed, "results": results})
 
 
-@router.get("/{id}", response_model=RecordedPrediction, responses=problem_responses(404, 422, 503))
+@router.get("/{id}", response_model=ExplainedPrediction, responses=problem_responses(404, 422, 503))
 def get_prediction(id: str, service: ServiceDep, include: Include = ()) -> JSONResponse:
     """The same body as the POST's reply."""
     with service.database.reading() as connection:
         recorded = load_prediction(connection, id)
-    return JSONResponse(recorded.body(members="members" in include))
+    return JSONResponse(_reply(service, recorded, include))
 
 
 def _predict(service: Service, body: bytes, key: str | None) -> RecordedPrediction:
@@ -94,3 +97,11 @@ def _predict(service: Service, body: bytes, key: str | None) -> RecordedPredicti
         document = read_json(body, service.settings)
         question = read_request(document, service.settings, datetime.now(UTC), service.code_map)
     return score_and_record(service, question, Idempotency.of(key, document) if key else None)
+
+
+def _reply(service: Service, recorded: RecordedPrediction, include: tuple[str, ...]) -> dict[str, object]:
+    body = recorded.body(members="members" in include)
+    if "drivers" in include:
+        drivers = drivers_of(service, recorded)
+        body["drivers"] = drivers and drivers.model_dump(mode="json")
+    return body

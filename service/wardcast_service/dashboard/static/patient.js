@@ -3,6 +3,7 @@
 import { get } from "./api.js";
 import { now, server } from "./connection.js";
 import { h } from "./dom.js";
+import { driversPanel } from "./drivers.js";
 import * as format from "./format.js";
 import { histogramCeiling } from "./histogram.js";
 import { historyCeiling, historyChart, historyTable } from "./history.js";
@@ -17,7 +18,7 @@ const ENDED = {
   void: "This encounter was voided as a mistake.",
 };
 // Warnings that change how the risk should be read, and so stand above it.
-const GRAVE = ["sparse_input", "outside_validated_window"];
+const GRAVE = ["sparse_input", "extreme_value", "possible_ventilation", "outside_validated_window"];
 
 export function patientPage({ root, key, query, signal }) {
   let [cards, known] = [null, new Map()];
@@ -27,7 +28,8 @@ export function patientPage({ root, key, query, signal }) {
     cards ??= (await get("/v1/models")).models;
     const read = async (history) => {
       const id = history.scores.at(-1).prediction_id;
-      const latest = known.get(id) ?? (await get(`/v1/predictions/${id}?include=members`));
+      const include = history.task === "mortality" ? "include=members&include=drivers" : "include=members";
+      const latest = known.get(id) ?? (await get(`/v1/predictions/${id}?${include}`));
       return { ...history, latest, card: cards.find((card) => card.name === history.model) };
     };
     const models = await Promise.all(encounter.models.map(read));
@@ -84,6 +86,7 @@ function view({ encounter, models }, current) {
       ? h(
           "div.stack",
           mortality.length > 0 && h("div.columns", mortality.map(risk)),
+          driversPanel(lead.latest, isOld(lead)),
           inputPanel(lead.latest),
           diagnoses.length > 0 &&
             h(

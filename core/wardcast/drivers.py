@@ -1,0 +1,132 @@
+"""What moved the model: the risk as it is, less the risk with one input made typical, all in one batched pass.
+
+A number is set to its middle knots rather than left out, since a model also learns from what was not measured.
+"""
+
+from datetime import datetime
+from functools import lru_cache
+
+import numpy as np
+from pydantic import Field
+
+from wardcast.encoding import Encoded, Encoder, Table, Token, Tokens, joined
+from wardcast.records import Record
+from wardcast.scoring import Model
+from wardcast.screening import HEIGHT
+from wardcast.timeline import Timeline
+from wardcast.times import to_datetime
+
+SHOWN = 5
+# Inputs × members stays near this, so that the cost does not grow with a model's members.
+EVALUATIONS = 600
+FEWEST_MEMBERS = 8
+MOST_INPUTS = 200
+# A change of risk below this is not worth a clinician's glance.
+NEGLIGIBLE = 1e-4
+ALL_TEXT = "*words"
+
+
+class Driver(Record):
+    code: str
+    label: str
+    effect: float = Field(description="The risk as it is, less the risk with this input typical or absent.")
+    std: float = Field(description="Of that effect, over the members.")
+    value: float | None = Field(default=None, description="The latest, in the model's unit.")
+    unit: str | None = None
+    time: datetime | None = None
+
+
+class Drivers(Record):
+    """What moved the model, not what caused the patient's state, and no advice. Effects do not add up to the risk."""
+
+    members: int = Field(description="How many members were asked.")
+    raising: list[Driver]
+    lowering: list[Driver]
+    disputed: list[Driver] = Field(description="Those whose effect the members differ on most.")
+
+
+class _Layout:
+    """For each token of a table: its input, and the two middle knots of its feature."""
+
+    def __init__(self, table: Table, tokens: list[Token], bare: set[str]) -> None:
+        self.source = np.array([ALL_TEXT if table == "words" else token.source for token in tokens])
+        self.numeric = np.array([token.knot is not None and token.source not in bare for token in tokens])
+        index: dict[tuple[str, str], int] = {}
+        feature = np.array([index.setdefault((token.source, token.aspect), len(index)) for token in tokens])
+        first, size = np.searchsorted(feature, feature), np.bincount(feature)[feature]
+        self.lower, self.upper = first + (size - 1) // 2, first + size // 2
+
+    def made_typical(self, entries: Tokens, own: np.ndarray) -> Tokens:
+        """A number's weight moves to its feature's middle knots. A bare code or a word is taken away."""
+        if not own.any():
+            return entries
+        moved = own & self.numeric[entries.token]
+        bag, token, half = entries.bag[moved], entries.token[moved], entries.weight[moved] / 2
+        width = len(self.source)
+        cells, at = np.unique(
+            np.tile(bag * width, 2) + np.append(self.lower[token], self.upper[token]), return_inverse=True
+        )
+        typical = Tokens(cells // width, cells % width, np.bincount(at, np.tile(half, 2)))
+        return joined(Tokens(*(column[~own] for column in entries)), typical)
+
+
+@lru_cache(maxsize=16)
+def _layouts(encoder: Encoder) -> dict[Table, _Layout]:
+    bare = {code.name for code in encoder.vocabulary.codes if code.kind in ("flag", "text")}
+    return {table: _Layout(table, tokens, bare) for table, tokens in encoder.tokens.items()}
+
+
+def find_drivers(model: Model, timeline: Timeline, samples: int, class_code: str | None = None) -> Drivers:
+    """For the risk of death, or with `class_code` for that class's probability."""
+    encoded, inputs = _inputs(model.encoder, timeline)
+    layouts = _layouts(model.encoder)
+    sources = {table: layouts[table].source[entries.token] for table, entries in encoded.tables.items()}
+
+    def typical(name: str) -> Encoded:
+        tables = {
+            table: layouts[table].made_typical(each, sources[table] == name) for table, each in encoded.tables.items()
+        }
+        return Encoded(encoded.bags, tables)
+
+    members = min(samples, max(FEWEST_MEMBERS, EVALUATIONS // (len(inputs) + 1)))
+    outcome = 1 if class_code is None else list(model.manifest.classes).index(class_code)
+    risk = model.network([encoded, *(typical(each.code) for each in inputs)], members)[:, :, outcome].astype(np.float64)
+    effects = (risk[:, :1] - risk[:, 1:]).T
+    found = [
+        each.model_copy(update={"effect": float(effect.mean()), "std": float(effect.std())})
+        for each, effect in zip(inputs, effects, strict=True)
+    ]
+    return Drivers(
+        members=members,
+        raising=sorted((each for each in found if each.effect > NEGLIGIBLE), key=lambda each: -each.effect)[:SHOWN],
+        lowering=sorted((each for each in found if each.effect < -NEGLIGIBLE), key=lambda each: each.effect)[:SHOWN],
+        disputed=sorted((each for each in found if each.std > NEGLIGIBLE), key=lambda each: -each.std)[:SHOWN],
+    )
+
+
+def _inputs(encoder: Encoder, timeline: Timeline) -> tuple[Encoded, list[Driver]]:
+    """Each input that the model used, with its latest value and no effect yet."""
+    screened = encoder.screen(timeline)
+    encoded = encoder(timeline, screened)
+    code, time, value = (each[screened.used] for each in (screened.code, timeline.events.time, screened.value))
+    inputs = []
+    for index in sorted(np.unique(code).tolist(), key=lambda at: -encoder.vocabulary.codes[at].stays)[:MOST_INPUTS]:
+        known, latest = encoder.vocabulary.codes[index], time[code == index][-1]
+        if known.name != HEIGHT:
+            measurement, number = encoder.terminology.find(known.name), known.kind in ("level", "amount")
+            inputs.append(
+                Driver(
+                    code=known.name,
+                    label=measurement.label if measurement else known.name,
+                    effect=0,
+                    std=0,
+                    value=value[(code == index) & (time == latest)].mean() if number else None,
+                    unit=known.unit if number else None,
+                    time=to_datetime(latest),
+                )
+            )
+    if "words" in encoded.tables and len(encoded.tables["words"].token):
+        inputs.append(Driver(code=ALL_TEXT, label="The words of the notes", effect=0, std=0))
+    if timeline.context.age is not None and "age" in encoder.vocabulary.context_numbers:
+        inputs.append(Driver(code="age", label="Age", effect=0, std=0, value=timeline.context.age, unit="a"))
+    return encoded, inputs

@@ -1,0 +1,25 @@
+"""Drivers are worked out from the record when they are asked for, so that a POST and a later GET give the same."""
+
+from wardcast.drivers import Drivers, find_drivers
+from wardcast.scoring import Model
+from wardcast_service.models.store import load_bundle
+from wardcast_service.predictions.store import RecordedPrediction, load_timeline
+from wardcast_service.state import Service
+
+
+class ExplainedPrediction(RecordedPrediction):
+    """A prediction with a committed row behind it."""
+
+    drivers: Drivers | None = None
+
+
+def drivers_of(service: Service, recorded: RecordedPrediction) -> Drivers | None:
+    """None where there is no score, or its input has been purged."""
+    name, version = recorded.model.name, recorded.model.version
+    with service.database.reading() as connection:
+        if recorded.risk is None or (timeline := load_timeline(connection, recorded.id)) is None:
+            return None
+        model = service.catalogue.models.get(name)
+        if model is None or model.bundle.version != version:
+            model = Model(name, load_bundle(connection, version))
+    return find_drivers(model, timeline, recorded.samples, recorded.classes[0].code if recorded.classes else None)

@@ -1,0 +1,57 @@
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+
+import made_up
+from wardcast.bundle import Bundle
+from wardcast.drivers import find_drivers
+from wardcast.request import read_request
+from wardcast.scoring import Model
+from wardcast.settings import ScoringSettings
+
+
+def question(events, **context):
+    return read_request(made_up.request(events=events, context=context), ScoringSettings(), datetime.now(UTC))
+
+
+def members(model, asked):
+    return np.array(model.predict(asked).members.probabilities)
+
+
+def every(drivers):
+    return {each.code: each for each in (*drivers.raising, *drivers.lowering, *drivers.disputed)}
+
+
+@pytest.fixture(scope="module")
+def model(models_dir):
+    return Model("model", Bundle.read(models_dir / "mortality-ensemble"))
+
+
+VITALS = made_up.events(severity=2)[:2]
+
+
+def test_a_bare_codes_effect_is_the_change_from_scoring_the_request_without_it(model):
+    drug = {"time": made_up.at(2), "code": "MEDICATION/norepinephrine"}
+    change = members(model, question([*VITALS, drug])) - members(model, question(VITALS))
+    driver = every(find_drivers(model, question([*VITALS, drug]).timeline, 5))[drug["code"]]
+    assert (driver.effect, driver.std) == pytest.approx((change.mean(), change.std()), abs=1e-6)
+    assert (driver.value, driver.time) == (None, datetime(2025, 3, 1, 10, tzinfo=UTC))
+
+
+def test_a_numbers_effect_is_the_change_from_scoring_it_at_the_median_of_its_knots(model):
+    typical = float(np.median(model.encoder.vocabulary.context_numbers["age"]))
+    change = members(model, question(VITALS, age=90)) - members(model, question(VITALS, age=typical))
+    driver = every(find_drivers(model, question(VITALS, age=90).timeline, 5))["age"]
+    assert (driver.effect, driver.std) == pytest.approx((change.mean(), change.std()), abs=1e-6)
+
+
+def test_the_one_abnormal_measurement_leads_with_its_latest_value_in_the_models_unit(model):
+    events = [each for each in made_up.events() if each["code"] != "Creatinine"]
+    events += [
+        {"time": made_up.at(hour), "code": "Creatinine", "value": value, "unit": "umol/L"}
+        for hour, value in ((23, 250), (1, 200), (7, 220), (13, 220), (30, 900))
+    ]
+    first = find_drivers(model, question(events).timeline, 5).raising[0]
+    assert (first.code, first.unit, first.time) == ("Creatinine", "mg/dL", datetime(2025, 3, 2, 7, tzinfo=UTC))
+    assert first.value == pytest.approx(250 / 88.4, abs=1e-3)
