@@ -10,6 +10,7 @@ from typing import Literal
 from wardcast.records import Record
 
 _LOINC_PREFIX = re.compile(r"^(loinc[/:|]+|https?://loinc\.org[/|])")
+_REMARK = re.compile(r"\{[^{}]*\}")
 _OFFSET_UNITS = {"[degF]": (5 / 9, -160 / 9), "K": (1.0, -273.15)}
 
 
@@ -46,7 +47,9 @@ class Terminology(Record):
 
     def conversion(self, measurement: Measurement, unit: str) -> Conversion | None:
         """How to bring a value to the measurement's unit; None for a unit that is not known for it."""
-        return self._conversions[measurement.name].get(fold_unit(unit))
+        known, folded = self._conversions[measurement.name], fold_unit(unit)
+        # In UCUM what stands in braces is a remark, as in {H.B.}/min.
+        return known.get(folded) or known.get(_REMARK.sub("", folded))
 
     @cached_property
     def _by_code(self) -> dict[str, Measurement]:
