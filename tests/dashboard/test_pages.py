@@ -6,6 +6,8 @@ import re
 
 import pytest
 
+from wardcast_service.cds_hooks import cards
+
 MARKUP = '<img src=x onerror="document.title=1">'
 
 
@@ -57,6 +59,18 @@ def test_rounding_never_shows_certainty_and_one_member_never_agrees(site, page):
         return [[0.004, 0.314, 0.996].map(format.risk), [of(0.1, 0.79), of(0.1, 0.8), of(0, 1)]];
     }""")
     assert said == [["<1%", "31%", ">99%"], ["Split", "Agree to alert", "Alert"]]
+
+
+def test_split_means_the_same_as_on_a_cds_hooks_card(site):
+    script = site.http.get("/dashboard/agreement.js").text
+    assert float(re.search(r"SPLIT_BELOW = ([\d.]+);", script)[1]) == cards.SPLIT_BELOW
+
+
+def test_a_total_without_the_suppressed_groups_is_not_called_all(site, page, expect):
+    stays = [site.timeline(str(at), audit={"payer": "common" if at else "rare"}) for at in range(12)]
+    site.http.post("/v1/predictions/batch", json={"requests": stays}).raise_for_status()
+    page.goto(f"{site.url}/#/audits?by=payer")
+    expect(page.locator("main tbody tr").last).to_have_text(re.compile(r"All shown\s*11"))
 
 
 def test_polling_uses_the_etag_and_brings_changes_without_moving_the_keyboard(site, page, expect):

@@ -4,7 +4,7 @@ import { auditFrame } from "./audit-frame.js";
 import { calibrationPanel } from "./calibration.js";
 import { server } from "./connection.js";
 import { h } from "./dom.js";
-import { forestPanel } from "./forest.js";
+import { forestPanel, totalName } from "./forest.js";
 import * as format from "./format.js";
 import { metricInterval, metricName, metricValue } from "./metrics.js";
 import { choice, disclosure, empty, note, notice, panel, table } from "./parts.js";
@@ -36,16 +36,18 @@ export function auditsPage(page) {
 }
 
 function view(audit) {
-  if (!audit.groups.length)
-    return empty("Nothing to audit yet", "No encounter in these dates has a live score from this model by this hour.");
   const warnings = audit.warnings.map((each) => note(h("strong", "Caution. "), each.message));
+  if (!audit.groups.length) {
+    const why = "No encounter in these dates was open at this hour with a live score from this model.";
+    return [empty("Nothing to audit yet", why), warnings];
+  }
   if (!audit.overall) {
     return empty(
       "Too few to show",
       "Every group has a count of 1 to 10 patients, which could identify them. Choose more dates, or ignore outcomes.",
     );
   }
-  const shown = [...audit.groups.filter((group) => !group.suppressed), { ...audit.overall, group: "All" }];
+  const shown = [...audit.groups.filter((group) => !group.suppressed), { ...audit.overall, group: totalName(audit) }];
   const known = audit.overall.with_outcome > 0;
   return [
     (known || audit.groups.some((group) => group.flags.length)) && findings(audit, warnings),

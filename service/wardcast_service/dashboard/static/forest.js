@@ -59,7 +59,11 @@ function plot(metric, groups, overall) {
   return { cell, foot: h("td.plot", h("div", h("span.estimate"), ruler)) };
 }
 
-export function forestPanel({ task, groups, overall, by }) {
+/** A total may leave out the suppressed groups. */
+export const totalName = ({ complete }) => (complete ? "All" : "All shown");
+
+export function forestPanel(audit) {
+  const { task, groups, overall, by } = audit;
   const plots = Object.keys(PLOTTED[task]).map((metric) => plot(metric, groups, overall));
   const size = (group) =>
     group.deaths == null
@@ -90,7 +94,7 @@ export function forestPanel({ task, groups, overall, by }) {
   const body = h(
     "tbody",
     groups.map((group) => row(group)),
-    row(overall, "All"),
+    row(overall, totalName(audit)),
   );
   return panel(
     "Accuracy by group",
@@ -98,7 +102,7 @@ export function forestPanel({ task, groups, overall, by }) {
     legend([
       ["circle.point", "Estimate"],
       ["line.mean", "95% interval"],
-      ["line.typical.dashed", "All groups"],
+      ["line.typical.dashed", totalName(audit)],
       task === "mortality" && ["line.track", "As many deaths as expected"],
     ]),
   );

@@ -20,7 +20,7 @@ const IGNORED = {
   duplicate: "Sent twice",
 };
 
-export const methodName = (method) => METHODS[method] ?? "Bayesian network";
+export const methodName = (method) => METHODS[method] ?? "Bayesian neural network";
 
 const asOf = ({ as_of }, age) => h("p.as-of", `As of ${format.moment(as_of)}`, age && [" · newest data ", age]);
 const modelLine = ({ model }) => h("p.subtitle", `${model.name}, version ${model.version} `, researchOnly(model));
