@@ -2,8 +2,9 @@ import os
 from pathlib import Path
 
 import hypothesis
-import made_up
 import pytest
+
+import made_up
 
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
