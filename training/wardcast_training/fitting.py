@@ -149,7 +149,7 @@ class _Stack:
         patient = self.job.cohort.patient
         if self.job.method != "ensemble" or self.job.recipe.vary == "seed":
             return np.ones(len(patient))
-        return generator.exponential(size=patient.max() + 1)[patient]
+        return np.take(generator.exponential(size=int(patient.max()) + 1), patient)
 
     @property
     def improving(self) -> Tensor:
