@@ -10,7 +10,9 @@ from wardcast.records import Record
 ECE_BINS = 15
 ACE_BINS = 30
 BOOTSTRAPS = 1000
+CALIBRATION_ERRORS = ("ece", "ace")
 _EPSILON = 1e-12
+Statistic = Callable[[np.ndarray], dict[str, float]]
 
 
 class Estimate(Record):
@@ -100,13 +102,24 @@ def resamples(patients: int, rounds: int = BOOTSTRAPS, seed: int = 0) -> Iterato
         yield generator.integers(patients, size=patients)
 
 
-def bootstrap(
-    statistic: Callable[[np.ndarray], dict[str, float]], patients: int, rounds: int = BOOTSTRAPS, seed: int = 0
-) -> dict[str, Estimate]:
-    """Percentile intervals of `statistic`, which takes the indices of a sample of patients."""
-    whole = statistic(np.arange(patients))
+def resampled(
+    statistic: Statistic, patients: int, rounds: int = BOOTSTRAPS, seed: int = 0
+) -> dict[str, tuple[float, Float[np.ndarray, " rounds"]]]:
+    """Each figure of `statistic`, which takes the indices of a sample of patients, with its value in every resample."""
     drawn = [statistic(sample) for sample in resamples(patients, rounds if patients else 0, seed)]
-    return {name: estimate(value, np.array([each[name] for each in drawn])) for name, value in whole.items()}
+    found = {}
+    for name, value in statistic(np.arange(patients)).items():
+        draws = np.array([each[name] for each in drawn] if patients else [np.nan] * rounds)
+        if name in CALIBRATION_ERRORS and drawn:
+            # Resampling adds noise to every bin, which inflates these: the interval could lie wholly above the value.
+            draws = np.maximum(draws - np.median(draws) + value, 0)
+        found[name] = (value, draws)
+    return found
+
+
+def bootstrap(statistic: Statistic, patients: int, rounds: int = BOOTSTRAPS, seed: int = 0) -> dict[str, Estimate]:
+    """Percentile intervals."""
+    return {name: estimate(*each) for name, each in resampled(statistic, patients, rounds, seed).items()}
 
 
 def estimate(value: float, resampled: Float[np.ndarray, " rounds"]) -> Estimate:

@@ -99,3 +99,12 @@ def test_class_metrics_agree_with_scikit_learn():
         assert found["top_5_f1"] == pytest.approx(2 / (1 / recall + 5 / recall))
         assert found["top_1_recall"] == pytest.approx((probabilities.argmax(axis=1) == truth)[sample].mean())
         assert found["nll"] == pytest.approx(reference.log_loss(truth[sample], probabilities[sample]))
+
+
+def test_the_intervals_of_calibration_errors_hold_their_values_for_a_well_calibrated_model():
+    generator = np.random.default_rng(0)
+    risk = generator.beta(1, 5, 2000)
+    found = bootstrap(BinaryMetrics(risk, generator.random(2000) < risk), 2000, rounds=200)
+    for name in ("ece", "ace"):
+        assert 0 <= found[name].low < found[name].value < found[name].high
+        assert found[name].value - found[name].low == pytest.approx(found[name].high - found[name].value, rel=0.5)

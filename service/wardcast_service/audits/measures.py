@@ -1,13 +1,12 @@
 """A set of encounters' metrics with their bootstrap draws, from the code that the offline report uses."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from wardcast.metrics import BinaryMetrics, Estimate, alert_metrics, estimate, resamples
+from wardcast.metrics import BinaryMetrics, Estimate, Statistic, alert_metrics, estimate, resampled
 from wardcast.scoring import TOP_CLASSES
 from wardcast.subgroups import MemberCorrelation, Uncertainty, member_metrics, pearson
 from wardcast_service.audits.cohort import Cohort
@@ -17,7 +16,6 @@ from wardcast_service.audits.suppression import Mask, count, is_few
 SHARE_NOT_SCORED = "share_not_scored"
 # Resampling all of "everyone else" for each of many groups would cost their number times over.
 MOST_OTHERS = 10_000
-Statistic = Callable[[np.ndarray], dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -58,13 +56,8 @@ class Bootstrap:
         } | {SHARE_NOT_SCORED: share}
 
     def _resample(self, rows: Int[np.ndarray, " n"]) -> dict[str, Drawn]:
-        statistic = _statistic(self._cohort, rows)
-        whole = statistic(np.arange(len(rows)))
-        drawn = [statistic(sample) for sample in resamples(len(rows), self._rounds)] if len(rows) else []
-        return {
-            name: Drawn(value, np.array([each[name] for each in drawn] or [np.nan] * self._rounds))
-            for name, value in whole.items()
-        }
+        found = resampled(_statistic(self._cohort, rows), len(rows), self._rounds)
+        return {name: Drawn(*each) for name, each in found.items()}
 
 
 def _statistic(cohort: Cohort, rows: Int[np.ndarray, " n"]) -> Statistic:
