@@ -34,8 +34,7 @@ from wardcast_training.training import Plan, population_of, train
 METHODS: tuple[Method, ...] = ("bayesian-embeddings", "ensemble")
 TEST_SEED = 1000
 CONTROL_WORD = FILLER_WORDS[9]
-# What is taken off the default recipe without --full. Bayesian embeddings keep all of it for `growth`.
-SHRUNK_ENSEMBLE = {"cuts": 2, "teacher_trees": 100, "min_steps": 60, "epochs": 4}
+# What `sampling` takes off the default recipe without --full.
 SHRUNK_SAMPLING = {"cuts": 2, "teacher_trees": 50, "min_steps": 40, "epochs": 3, "averaging": 0.95}
 MEMBERS, DRAWS = 5, 50
 FIRST_LABELS = MORE_LABELS = 300
@@ -93,7 +92,7 @@ def growth(folder: Path, test: Dataset, sizes: list[int], full: bool) -> None:
     heading("Method", "Training patients", *columns)
     bayesian = []
     for method in METHODS:
-        recipe = recipe_for(method, SHRUNK_ENSEMBLE if method == "ensemble" and not full else {})
+        recipe = recipe_for(method, {})
         plan = Plan("mortality", method, recipe, members=MEMBERS if method == "ensemble" and not full else None)
         for cohort in cohorts:
             model = Model(method, train(cohort, plan, folder / "model"))
