@@ -6,6 +6,9 @@ import pytest
 
 import made_up
 
+# The networks here are tiny: more threads only wait on each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
 

@@ -79,7 +79,7 @@ class Recipe(Record):
         return self
 
 
-# Chosen by cross-validation inside the training data: see docs/models.md.
+# Chosen by cross-validation inside the training data, and described in docs/training.md.
 _DEFAULT: dict[Task, dict[str, Any]] = {
     "mortality": {
         "teacher_trees": 400,
