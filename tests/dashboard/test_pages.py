@@ -197,6 +197,7 @@ def test_a_trial_is_scored_but_never_reaches_the_ward(site, page, expect):
 def test_a_patients_page_says_what_moved_the_model_and_warns_of_an_extreme_value(site, page, expect):
     site.score("ill", extra=[{"code": "BUN", "value": 120, "unit": "mg/dL"}, {"code": "K", "value": 9}])
     page.goto(site.url)
+    expect(rows(page).first).to_contain_text("Extreme value: risk may be higher")
     page.get_by_role("link", name="ill", exact=True).click()
     expect(page.locator(".drivers").first).to_contain_text(re.compile(r"Blood urea nitrogen120 mg/dL.*\+\d"))
     expect(page.get_by_text("they are not causes")).to_be_visible()

@@ -148,6 +148,7 @@ def upgrade() -> None:
         sa.Column("agreement", sa.Double(), nullable=True),
         sa.Column("decision_code", sa.Text(), nullable=True),
         sa.Column("classes", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("warnings", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("events", sa.Integer(), nullable=False),
         sa.Column("unknown_codes", sa.Integer(), nullable=False),
         sa.Column("unusable_values", sa.Integer(), nullable=False),

@@ -15,7 +15,7 @@ SCORE_COLUMNS = (
     predictions.c.id.label("prediction_id"),
     *predictions.c["model_name", "model_version", "status", "reason", "admitted_at", "as_of", "hours"],
     *predictions.c["latest_event_at", "mean", "p05", "p95", "std", "spread", "classes"],
-    *predictions.c["positive", "positive_fraction", "agreement", "decision_code"],
+    *predictions.c["positive", "positive_fraction", "agreement", "decision_code", "warnings"],
 )
 
 
@@ -55,6 +55,7 @@ class Score(Record):
     typical_risk: float | None = Field(description="The share of the model's training patients who died.")
     top_class: Diagnosis | None = Field(description="For ccs: the class that `risk` is of.")
     decision: Alert | Vote | None
+    warnings: list[str] = Field(description="The codes of the prediction's warnings.")
 
 
 def score_fields(row: Row[Any], manifest: Manifest) -> dict[str, Any]:
@@ -74,4 +75,5 @@ def score_fields(row: Row[Any], manifest: Manifest) -> dict[str, Any]:
         "typical_risk": manifest.data.prevalence,
         "top_class": row.classes and Diagnosis(code=row.classes[0], label=manifest.classes[row.classes[0]]),
         "decision": decision,
+        "warnings": row.warnings or [],
     }

@@ -86,6 +86,7 @@ class PredictionRows:
             "audit": request.audit or None,
             "input_digest": packed.digest,
             "code_map_version": question.code_map.version,
+            "warnings": [each.code for each in recorded.warnings] or None,
             **_answer(recorded),
             **_unused(recorded.input),
         }

@@ -66,6 +66,8 @@ predictions = Table(
     # For ccs: the class with most votes, and the top classes' codes, likeliest first.
     Column("decision_code", Text),
     Column("classes", JSON(none_as_null=True)),
+    # The codes of the reply's warnings, so that a list of scores can show them.
+    Column("warnings", JSON(none_as_null=True)),
     # For drift: the events in the model's window, those of them that it could not use, and see `audits.profiles`.
     Column("events", Integer, nullable=False),
     Column("unknown_codes", Integer, nullable=False),

@@ -10,15 +10,13 @@ import { historyCeiling, historyChart, historyTable } from "./history.js";
 import { empty, facts, notice } from "./parts.js";
 import { poll } from "./polling.js";
 import { diagnosesPanel, headline, inputPanel, mortalityPanel } from "./prediction.js";
-import { dataAge } from "./risk.js";
+import { dataAge, GRAVE } from "./risk.js";
 
 const ENDED = {
   discharged: "This stay has ended.",
   closed: "This encounter was closed.",
   void: "This encounter was voided as a mistake.",
 };
-// Warnings that change how the risk should be read, and so stand above it.
-const GRAVE = ["sparse_input", "extreme_value", "possible_ventilation", "outside_validated_window"];
 
 export function patientPage({ root, key, query, signal }) {
   let [cards, known] = [null, new Map()];
@@ -79,7 +77,8 @@ function view({ encounter, models }, current) {
           `${format.moment(lead.latest.input.latest_event_at)}. The patient may have changed since.`,
         ),
       lead?.latest.warnings.map(
-        ({ code, message }) => GRAVE.includes(code) && notice(h("strong", "Caution. "), message),
+        ({ code, message }) =>
+          (code in GRAVE || code === "outside_validated_window") && notice(h("strong", "Caution. "), message),
       ),
     ),
     lead

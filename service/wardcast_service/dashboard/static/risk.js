@@ -33,3 +33,10 @@ export function dataAge(score, stale) {
   const time = h("time", { datetime: score.latest_event_at, title: format.moment(score.latest_event_at) }, age);
   return stale ? h("span.age", h("span.tag.stale-tag", shape("stale"), "Stale"), " ", time) : time;
 }
+
+/** Warnings that change how a risk should be read, and so stand beside it. */
+export const GRAVE = {
+  extreme_value: "Extreme value: risk may be higher",
+  possible_ventilation: "Ventilation unclear",
+  sparse_input: "Data are sparse",
+};

@@ -5,7 +5,7 @@ import { address } from "./api.js";
 import { now } from "./connection.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { dataAge, riskBar, riskPhrase } from "./risk.js";
+import { dataAge, GRAVE, riskBar, riskPhrase } from "./risk.js";
 
 const ARROWS = { rising: "↗", falling: "↘", steady: "→" };
 
@@ -60,6 +60,7 @@ function row(entry, { diagnosis, current, statistics, model, windowHours }) {
         h("bdi", entry.label ? entry.patient_id : entry.encounter_id),
         h("span.wide-only", ` · hour ${Math.floor(entry.hours)}`),
       ),
+      risk && entry.warnings.map((code) => code in GRAVE && h("small.caution", GRAVE[code])),
     ),
     h("td.risk-cell", riskPhrase(entry, typical, stale || !current)),
     h("td.range-cell", risk && h("span.range", h("span", format.riskRange(risk)), riskBar(risk, typical))),
