@@ -43,3 +43,8 @@ def models_dir(cohort, tmp_path_factory):
         made_up.train(cohort, folder / f"{task}-bayesian", task, "bayesian-embeddings")
         made_up.train(cohort, folder / f"{task}-ensemble", task, "ensemble", members=5)
     return folder
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Gzipped bytes hold the time, and the test processes must agree on every test's ID."""
+    return argname if isinstance(val, bytes) else None

@@ -38,7 +38,7 @@ def dates(*cells, **options):
             CLEAN.encode(name)
             for name in ("utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
         ),
-        gzip.compress(CLEAN.encode(), mtime=0),
+        gzip.compress(CLEAN.encode()),
         *(CLEAN.replace("\n", end).encode() for end in ("\r\n", "\r", "\n\n", ",,\n", "\n,,\n")),
         *(CLEAN.replace(",", delimiter).encode() for delimiter in (";", "\t", "|", " , ")),
         ("sep=:\n" + CLEAN.replace(",", ":")).encode(),
@@ -141,9 +141,9 @@ def test_times_are_in_the_sites_zone_unless_they_have_their_own():
         (b'id,x\n1,"open\n2,b\n', InvalidInput, "line 2: A quote"),
         (b"id,x\n1.23E+15,1\n", InvalidInput, "rounded this ID"),
         (b"PK\x03\x04", MalformedInput, "workbook"),
-        (gzip.compress(b"id,x\n1,2\n", mtime=0)[:-6], MalformedInput, "damaged gzip"),
+        (gzip.compress(b"id,x\n1,2\n")[:-6], MalformedInput, "damaged gzip"),
         (b"id,x\n1,\xc2\xb5\n2,\xb5\n", MalformedInput, "mixes"),
-        (gzip.compress(b"id,x\n" * 1000, mtime=0), InputTooLarge, "1,000 bytes"),
+        (gzip.compress(b"id,x\n" * 1000), InputTooLarge, "1,000 bytes"),
     ],
 )
 def test_a_broken_file_gets_a_message(content, error, message):
