@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 from pydantic import Field
 
-from wardcast.encoding import Encoded, Encoder, Table, Token, Tokens, joined
+from wardcast.encoding import Encoded, Encoder, Table, Token, Tokens, joined, number_features
 from wardcast.records import Record
 from wardcast.scoring import Model
 from wardcast.screening import HEIGHT
@@ -51,8 +51,7 @@ class _Layout:
     def __init__(self, table: Table, tokens: list[Token], bare: set[str]) -> None:
         self.source = np.array([ALL_TEXT if table == "words" else token.source for token in tokens])
         self.numeric = np.array([token.knot is not None and token.source not in bare for token in tokens])
-        index: dict[tuple[str, str], int] = {}
-        feature = np.array([index.setdefault((token.source, token.aspect), len(index)) for token in tokens])
+        feature = number_features(tokens)
         first, size = np.searchsorted(feature, feature), np.bincount(feature)[feature]
         self.lower, self.upper = first + (size - 1) // 2, first + size // 2
 

@@ -42,6 +42,12 @@ class Token(NamedTuple):
     knot: float | None = None
 
 
+def number_features(tokens: Sequence[Token]) -> Int[np.ndarray, " tokens"]:
+    """Each token's feature, counted from 0. The knots of one feature stand together, so these never decrease."""
+    index: dict[tuple[str, str], int] = {}
+    return np.array([index.setdefault((token.source, token.aspect), len(index)) for token in tokens])
+
+
 class _Scales:
     """Numeric features, each with a token per knot. A value is shared between the two knots around it."""
 

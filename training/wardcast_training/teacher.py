@@ -9,7 +9,7 @@ import scipy.sparse
 import torch
 from jaxtyping import Float
 
-from wardcast.encoding import Encoder, Table
+from wardcast.encoding import Encoder, Table, number_features
 from wardcast_training.examples import SLOTS_AT_THE_END, Cohort
 from wardcast_training.networks.network import Batch
 
@@ -25,8 +25,7 @@ class TreeFeatures:
         self._projections: dict[Table, scipy.sparse.csr_array] = {}
         for table in ("context", "words"):
             if tokens := encoder.tokens.get(table):
-                index: dict[tuple[str, str], int] = {}
-                feature = np.array([index.setdefault((token.source, token.aspect), len(index)) for token in tokens])
+                feature = number_features(tokens)
                 rows = np.arange(len(tokens))
                 place = (rows - np.searchsorted(feature, feature) + 1).astype(np.float32)
                 self._projections[table] = scipy.sparse.csr_array((place, (rows, feature)))

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from wardcast.encoding import Encoder
+from wardcast.encoding import Encoder, number_features
 from wardcast.names import Method
 from wardcast_training.networks.network import weight_shapes
 from wardcast_training.networks.priors import kl_divergence, penalty
@@ -77,9 +77,8 @@ class EmbeddingPenalty:
         self._recipe = recipe
         self._features = {}
         for table, tokens in encoder.tokens.items():
-            index: dict[tuple[str, str], int] = {}
-            feature = [index.setdefault((token.source, token.aspect), len(index)) for token in tokens]
-            self._features[f"embeddings.{table}"] = (torch.tensor(feature, device=device), len(index))
+            feature = number_features(tokens)
+            self._features[f"embeddings.{table}"] = (torch.tensor(feature, device=device), int(feature.max()) + 1)
 
     def __call__(self, parameters: Mapping[str, Tensor]) -> Float[Tensor, " members"]:
         total = torch.zeros_like(parameters["output.bias"][:, 0, 0])
