@@ -6,19 +6,18 @@ from typing import Annotated, Literal
 import typer
 
 from wardcast.file_options import CodeMapFile
+from wardcast_service.access import commands as access
 from wardcast_service.demo.command import demo
+from wardcast_service.models import commands as rollout
+from wardcast_service.options import DatabaseLocation, Models
+from wardcast_service.storage import commands as storage
 
 app = typer.Typer()
 outcomes = typer.Typer(no_args_is_help=True, help="Record how encounters ended.")
 app.add_typer(outcomes, name="outcomes")
-
-Models = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="A folder of bundles.", show_default="the reference models")
-]
-DatabaseLocation = Annotated[
-    str | None,
-    typer.Option(metavar="URL", help="An SQLite file's path, or a postgresql:// URL.", show_default="wardcast.db"),
-]
+app.add_typer(access.app)
+app.add_typer(storage.app)
+app.add_typer(rollout.app)
 
 
 @app.command()

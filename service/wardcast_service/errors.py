@@ -35,6 +35,14 @@ class UnsupportedMediaType(WardcastError):
     pass
 
 
+class RateLimited(WardcastError):
+    pass
+
+
+class Overloaded(WardcastError):
+    pass
+
+
 class DatabaseUnavailable(WardcastError):
     pass
 

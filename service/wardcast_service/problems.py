@@ -30,11 +30,18 @@ STATUSES: Mapping[type[WardcastError], int] = {
     InputTooLarge: 413,
     errors.UnsupportedMediaType: 415,
     InvalidInput: 422,
+    errors.RateLimited: 429,
     BundleError: 500,
+    errors.Overloaded: 503,
     errors.DatabaseUnavailable: 503,
     errors.AuditsUnavailable: 503,
 }
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "1"},
+}
 _ROUTING = {
     404: "There is no such route. /docs lists them.",
     405: "This route does not take this method. The Allow header names the one that it takes.",

@@ -7,7 +7,8 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 from pydantic_settings import NoDecode
 
-from wardcast.settings import ScoringSettings
+from wardcast_service.access.settings import AccessSettings
+from wardcast_service.models.settings import RolloutSettings
 
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(lambda sent: str(sent).lower())]
 _ORIGIN = r"https?://[^\s/?#@*]+"
@@ -27,7 +28,7 @@ def _origins(sent: str | list[str]) -> tuple[str, ...]:
     return origins
 
 
-class ServiceSettings(ScoringSettings):
+class ServiceSettings(AccessSettings, RolloutSettings):
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65_535)
     workers: int = Field(default=1, ge=1, le=256)

@@ -1,0 +1,8 @@
+"""Keys, sessions and the access log."""
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    pass

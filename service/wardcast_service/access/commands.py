@@ -1,0 +1,5 @@
+"""`wardcast keys`."""
+
+import typer
+
+app = typer.Typer()

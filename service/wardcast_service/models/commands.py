@@ -1,0 +1,5 @@
+"""`wardcast models`, `recalibrate` and `replay`."""
+
+import typer
+
+app = typer.Typer()

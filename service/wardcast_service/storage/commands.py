@@ -1,0 +1,5 @@
+"""`wardcast db`."""
+
+import typer
+
+app = typer.Typer()
