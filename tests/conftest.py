@@ -12,6 +12,38 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
 
+DATABASES = ("sqlite", "postgresql")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--database", choices=DATABASES, default="sqlite", help="For the tests that do not run on both.")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "both_databases: runs once on SQLite and once on PostgreSQL")
+
+
+def pytest_generate_tests(metafunc):
+    if "database_kind" in metafunc.fixturenames and metafunc.definition.get_closest_marker("both_databases"):
+        metafunc.parametrize("database_kind", DATABASES)
+
+
+@pytest.fixture
+def database_kind(request):
+    """What `database_location` is. A test of one database alone parametrizes this."""
+    return request.config.getoption("--database")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A real server of this test process's own, which a test may stop or freeze."""
+    from postgres import ABSENT, programs, throwaway
+
+    if programs() is None:
+        (pytest.fail if os.environ.get("CI", "").lower() in ("true", "1") else pytest.skip)(ABSENT)
+    with throwaway() as server:
+        yield server
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _no_site_settings():

@@ -18,8 +18,13 @@ from wardcast_service.state import Service
 
 
 @pytest.fixture
-def database_location(tmp_path):
-    return str(tmp_path / "wardcast.db")
+def database_location(database_kind, tmp_path, request):
+    """A new database. The mark `both_databases`, on a test or a module, gives one of each kind in turn."""
+    if database_kind == "sqlite":
+        yield str(tmp_path / "wardcast.db")
+    else:
+        with request.getfixturevalue("postgres").database() as url:
+            yield url
 
 
 @pytest.fixture
