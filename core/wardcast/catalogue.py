@@ -1,10 +1,11 @@
 """The models on offer, by name."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
+from typing import get_args
 
 from wardcast.bundle import MANIFEST, Bundle
-from wardcast.errors import BundleError, InvalidInput
+from wardcast.errors import BundleError, InvalidInput, WardcastError
 from wardcast.names import Device, Task
 from wardcast.records import suggestion
 from wardcast.request import PredictionRequest
@@ -14,9 +15,20 @@ REFERENCE_MODELS = Path(__file__).parent / "reference"
 
 
 class Catalogue:
-    def __init__(self, models: Iterable[Model], refused: Mapping[str, str] | None = None) -> None:
+    """`defaults` names the model that answers for a task, where someone has chosen one."""
+
+    def __init__(
+        self,
+        models: Iterable[Model],
+        refused: Mapping[str, str] | None = None,
+        defaults: Mapping[Task, str] | None = None,
+        disabled: Iterable[str] = (),
+    ) -> None:
         self.models = {model.name: model for model in models}
         self.refused = dict(refused or {})
+        self.disabled = frozenset(disabled)
+        tasks = {name: model.manifest.task for name, model in self.models.items()}
+        self.defaults = usual_defaults(tasks, self.refused.keys() | self.disabled) | dict(defaults or {})
 
     @classmethod
     def load(cls, folder: Path | None, device: Device = "cpu", threads: int = 1) -> "Catalogue":
@@ -24,7 +36,7 @@ class Catalogue:
         models, refused = [], {}
         for path in bundle_folders(folder):
             try:
-                models.append(Model(path.name, Bundle.read(path), device, threads))
+                models.append(open_model(path.name, Bundle.read(path), device, threads))
             except BundleError as error:
                 refused[path.name] = str(error)
         if not models:
@@ -32,26 +44,52 @@ class Catalogue:
         return cls(models, refused)
 
     def default(self, task: Task) -> Model | None:
-        """The model named `<task>-bayesian` if there is one, else the task's first by name."""
-        candidates = sorted((model for model in self.models.values() if model.manifest.task == task), key=_preference)
-        return candidates[0] if candidates else None
+        """None also where the default is refused or disabled: no other answers without anyone having chosen it."""
+        return self.models.get(self.defaults.get(task, ""))
 
     def choose(self, request: PredictionRequest) -> Model:
-        offered = f"Models: {', '.join(self.models)}."
+        offered = f"Models: {', '.join(self.models) or 'none'}."
         if request.model is None:
             task = request.task or "mortality"
-            if f"{task}-bayesian" in self.refused:
-                raise InvalidInput.at("model", f"The default {task} model was refused as damaged. Name one. {offered}")
-            if (model := self.default(task)) is None:
-                raise InvalidInput.at("task", f"No {task} model is loaded. Name another task or a model. {offered}")
-            return model
+            if (model := self.default(task)) is not None:
+                return model
+            if why := self._why_not(self.defaults.get(task, "")):
+                raise InvalidInput.at("model", f"The default {task} model {why}. Name one. {offered}")
+            raise InvalidInput.at("task", f"No {task} model is loaded. Name another task or a model. {offered}")
         if (model := self.models.get(request.model)) is None:
-            if request.model in self.refused:
-                raise InvalidInput.at("model", f"This model was refused as damaged or too new. {offered}")
+            if why := self._why_not(request.model):
+                raise InvalidInput.at("model", f"This model {why}. {offered}")
             raise InvalidInput.at("model", f"No such model.{suggestion(request.model, self.models)} {offered}")
         if request.task not in (None, model.manifest.task):
             raise InvalidInput.at("task", f"{model.name} predicts {model.manifest.task}. Leave out task or model.")
         return model
+
+    def _why_not(self, name: str) -> str | None:
+        if name in self.disabled:
+            return "has been disabled"
+        return "was refused as damaged or too new" if name in self.refused else None
+
+
+def usual_defaults(tasks: Mapping[str, Task], unserved: Container[str] = ()) -> dict[Task, str]:
+    """The model named `<task>-bayesian`, even if it is not served; without one, the task's first by name."""
+    defaults = {task: name for name, task in sorted(tasks.items(), reverse=True)}
+    for task in get_args(Task):
+        if tasks.get(name := f"{task}-bayesian") == task or name in unserved:
+            defaults[task] = name
+    return defaults
+
+
+def open_model(name: str, bundle: Bundle, device: Device = "cpu", threads: int = 1) -> Model:
+    """Checksums show that the files are as they were written, not that this release can run them."""
+    try:
+        return Model(name, bundle, device, threads)
+    except WardcastError:
+        raise
+    # ONNX Runtime's errors share no base class.
+    except Exception as error:
+        raise BundleError(
+            f"The bundle {name} ({bundle.version}) cannot be loaded: {type(error).__name__}. Train it again."
+        ) from None
 
 
 def bundle_folders(folder: Path | None) -> list[Path]:
@@ -65,7 +103,3 @@ def bundle_folders(folder: Path | None) -> list[Path]:
     if not found:
         raise BundleError(f"{folder} holds no bundle. Make one with `wardcast train --out {folder / 'NAME'}`.")
     return found
-
-
-def _preference(model: Model) -> tuple[bool, str]:
-    return model.name != f"{model.manifest.task}-bayesian", model.name

@@ -48,6 +48,14 @@ class SubgroupQuery(AuditQuery):
     outcomes: bool = Field(default=True, description="False ignores them, so that few deaths hide no uncertainty.")
 
 
+class ShadowQuery(AuditQuery):
+    """`model` and `version` are the live one's: by default, what the candidate last ran beside."""
+
+    candidate: QueryText | None = Field(
+        default=None, description="The shadow model's name or version. By default, the last that was put in shadow."
+    )
+
+
 @dataclass(frozen=True)
 class Selection:
     """With `state`, it determines the cohort, and so can be a cache's key."""

@@ -52,7 +52,7 @@ def model_card(model: Model, catalogue: Catalogue) -> ModelCard:
     return ModelCard(
         **dict(model.identity),
         task=manifest.task,
-        default=model is catalogue.default(manifest.task) and f"{manifest.task}-bayesian" not in catalogue.refused,
+        default=model is catalogue.default(manifest.task),
         provider=model.network.provider,
         members=manifest.members,
         default_samples=model.default_samples,

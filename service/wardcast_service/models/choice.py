@@ -2,17 +2,20 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, distinct, func, select
 
 from wardcast.catalogue import Catalogue
 from wardcast.errors import InvalidInput
+from wardcast.names import Task
 from wardcast.records import suggestion
 from wardcast_service.models.tables import bundles, model_versions
+from wardcast_service.worklist.tables import CURRENT, worklist
 
 
 @dataclass(frozen=True)
 class ChosenModel:
     name: str
+    task: Task
     # Those that have made a standard prediction, the most recently used first.
     versions: tuple[str, ...]
 
@@ -30,4 +33,12 @@ def choose_model(connection: Connection, name: str | None, catalogue: Catalogue 
         )
     if name not in tasks:
         raise InvalidInput.at("model", f"No such model.{suggestion(name, tasks)} Models: {', '.join(sorted(tasks))}.")
-    return ChosenModel(name, tuple(row.version for row in used if row.model_name == name))
+    return ChosenModel(name, tasks[name], tuple(row.version for row in used if row.model_name == name))
+
+
+def scored_by_others_only(connection: Connection, model: ChosenModel) -> int:
+    """Open encounters that are on another model's worklist for this task, and not on this one's."""
+    others = select(model_versions.c.model_name).join(bundles).where(bundles.c.task == model.task)
+    listed = (worklist.c.until == CURRENT, worklist.c.model_name.in_(others))
+    own = func.count().filter(worklist.c.model_name == model.name)
+    return connection.scalar(select(func.count(distinct(worklist.c.encounter)) - own).where(*listed)) or 0

@@ -4,13 +4,16 @@ from collections.abc import Iterable
 from datetime import datetime
 
 import safetensors.numpy
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from wardcast.bundle import MANIFEST, THRESHOLDS, Bundle
-from wardcast.catalogue import Catalogue
+from wardcast.catalogue import Catalogue, open_model
 from wardcast.decisions import Thresholds
+from wardcast.errors import BundleError
 from wardcast.manifest import Manifest
-from wardcast_service.database import upsert
+from wardcast.names import Device
+from wardcast.scoring import Model
+from wardcast_service.database import Database, upsert
 from wardcast_service.errors import NotFound
 from wardcast_service.models.tables import bundle_files, bundles, model_versions
 
@@ -26,15 +29,40 @@ def keep_bundle(connection: Connection, bundle: Bundle, now: datetime) -> None:
     manifest = bundle.manifest
     row = {"version": bundle.version, "task": manifest.task, "method": manifest.method, "first_used_at": now}
     if connection.scalar(upsert(connection, bundles).values(row).on_conflict_do_nothing().returning(bundles.c.version)):
-        files = [{"version": bundle.version, "name": name, "content": each} for name, each in bundle.files.items()]
-        connection.execute(insert(bundle_files), files)
+        _insert_files(connection, bundle)
+
+
+def renew_bundle(connection: Connection, bundle: Bundle, now: datetime) -> None:
+    """Keeps it, and mends a stored copy that has been damaged."""
+    keep_bundle(connection, bundle, now)
+    if _files(connection, bundle.version) != bundle.files:
+        connection.execute(delete(bundle_files).where(bundle_files.c.version == bundle.version))
+        _insert_files(connection, bundle)
 
 
 def load_bundle(connection: Connection, version: str) -> Bundle:
-    rows = connection.execute(select(bundle_files).where(bundle_files.c.version == version)).all()
-    if not rows:
-        raise NotFound("The database holds no bundle of this version.")
-    return Bundle.from_files({row.name: row.content for row in rows}, f"The stored bundle {version}")
+    if not (files := _files(connection, version)):
+        raise NotFound(f"The database holds no bundle of version {version}.")
+    bundle = Bundle.from_files(files, f"The stored bundle {version}")
+    if bundle.version != version:
+        raise BundleError(f"The stored bundle {version} has been altered. Restore the database from a backup.")
+    return bundle
+
+
+def load_model(database: Database, name: str, version: str, device: Device = "cpu", threads: int = 1) -> Model:
+    with database.reading() as connection:
+        bundle = load_bundle(connection, version)
+    return open_model(name, bundle, device, threads)
+
+
+def _files(connection: Connection, version: str) -> dict[str, bytes]:
+    rows = connection.execute(select(bundle_files).where(bundle_files.c.version == version))
+    return {row.name: row.content for row in rows}
+
+
+def _insert_files(connection: Connection, bundle: Bundle) -> None:
+    files = [{"version": bundle.version, "name": name, "content": each} for name, each in bundle.files.items()]
+    connection.execute(insert(bundle_files), files)
 
 
 def note_version(connection: Connection, name: str, version: str, revision: int) -> None:

@@ -5,6 +5,7 @@ import json
 import math
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -18,10 +19,22 @@ from wardcast.timeline import Context, Events, Timeline
 INPUT_FORMAT = 1
 
 
+class DamagedRecord(WardcastError):
+    def __init__(self, part: str) -> None:
+        super().__init__(f"A prediction's stored {part} is damaged. Restore the database from a backup.")
+        self.part = part
+
+
 @dataclass(frozen=True)
 class PackedInput:
     digest: bytes
     content: bytes
+
+    def checked(self) -> Timeline:
+        with suppress(zlib.error):
+            if hashlib.sha256(zlib.decompress(self.content)).digest() == self.digest:
+                return unpack_input(self.content)
+        raise DamagedRecord("input")
 
 
 def pack_input(question: Question) -> PackedInput:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from ulid import ULID
 
 from wardcast.request import Question
+from wardcast.scoring import Model
 from wardcast_service.models.store import keep_bundle
 from wardcast_service.predictions.idempotency import Idempotency, KeyTaken
 from wardcast_service.predictions.store import PredictionRows, RecordedPrediction, load_prediction
@@ -12,11 +13,16 @@ from wardcast_service.state import Service
 from wardcast_service.timelines.store import keep_code_map
 
 
-def score_and_record(service: Service, question: Question, once: Idempotency | None = None) -> RecordedPrediction:
-    """Returns only after the record has committed. It blocks, so a route calls it through `Service.offload`."""
+def score_and_record(
+    service: Service, question: Question, once: Idempotency | None = None, *, model: Model | None = None
+) -> RecordedPrediction:
+    """Returns only after the record has committed. It blocks, so a route calls it through `Service.offload`.
+
+    A route that has chosen the model already gives it, since the catalogue may have changed meanwhile.
+    """
     if once is not None and (first := _first_reply(service, once)):
         return first
-    model, decide = service.catalogue.choose(question.request), service.settings.decide_outside_window
+    model, decide = model or service.catalogue.choose(question.request), service.settings.decide_outside_window
     with service.monitor.stage_seconds.labels("score").time():
         prediction = model.predict(question, decide_outside_window=decide)
     now = datetime.now(UTC)
@@ -32,7 +38,7 @@ def score_and_record(service: Service, question: Question, once: Idempotency | N
                     once.claim(connection, recorded.id)
     except KeyTaken:
         # The winner's row is committed by now, and this time it is found.
-        return score_and_record(service, question, once)
+        return score_and_record(service, question, once, model=model)
     service.monitor.count(recorded)
     return recorded
 

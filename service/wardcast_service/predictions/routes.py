@@ -15,6 +15,7 @@ from wardcast_service.predictions.batches import Batch, BatchReply, split_batch
 from wardcast_service.predictions.explaining import ExplainedPrediction, drivers_of
 from wardcast_service.predictions.idempotency import Idempotency
 from wardcast_service.predictions.recording import score_and_record
+from wardcast_service.predictions.replaying import Replay, Replayer
 from wardcast_service.predictions.store import RecordedPrediction, load_prediction
 from wardcast_service.problems import describe
 from wardcast_service.state import Service
@@ -90,6 +91,12 @@ def get_prediction(id: str, service: ServiceDep, include: Include = ()) -> JSONR
     with service.database.reading() as connection:
         recorded = load_prediction(connection, id)
     return JSONResponse(_reply(service, recorded, include))
+
+
+@router.post("/{id}/replay", responses=problem_responses(404, 410, 422, 503))
+async def replay_prediction(id: str, service: ServiceDep) -> Replay:
+    """Work a prediction out again from its stored input, with the version that made it. Nothing is recorded."""
+    return await service.offload(partial(Replayer(service.database, service.catalogue), id))
 
 
 def _predict(service: Service, body: bytes, key: str | None) -> RecordedPrediction:

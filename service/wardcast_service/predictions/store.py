@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, Row, Select, insert, select
 
 from wardcast.reply import AlertDecision, ClassDecision, InputReport, Members, Prediction
 from wardcast.request import Display, Question
@@ -23,7 +23,14 @@ from wardcast_service.encounters.store import ensure_encounters, next_revision
 from wardcast_service.encounters.tracking import Place, Span, extend_track, place_encounter
 from wardcast_service.errors import NotFound
 from wardcast_service.models.store import load_thresholds, note_version
-from wardcast_service.predictions.packing import PackedInput, pack_floats, pack_input, unpack_floats, unpack_input
+from wardcast_service.predictions.packing import (
+    DamagedRecord,
+    PackedInput,
+    pack_floats,
+    pack_input,
+    unpack_floats,
+    unpack_input,
+)
 from wardcast_service.predictions.tables import inputs, predictions, replies
 from wardcast_service.worklist.listing import relist
 
@@ -87,7 +94,7 @@ class PredictionRows:
             "input_digest": packed.digest,
             "code_map_version": question.code_map.version,
             "warnings": [each.code for each in recorded.warnings] or None,
-            **_answer(recorded),
+            **answer_columns(recorded),
             **_unused(recorded.input),
         }
         standard = recorded.purpose == "live" and all(
@@ -121,16 +128,24 @@ class PredictionRows:
             relist(connection, [encounter], revision)
 
 
-def load_prediction(connection: Connection, prediction_id: str) -> RecordedPrediction:
-    query = select(replies, *predictions.c["samples", "classes", "members", "hours"]).join(predictions)
+def first_with_id(connection: Connection, query: Select[Any], prediction_id: str) -> Row[Any]:
     # PostgreSQL fails on some text, such as NUL, where it should find nothing.
     row = _ULID.fullmatch(prediction_id) and connection.execute(query.where(predictions.c.id == prediction_id)).first()
     if not row:
         raise NotFound("There is no prediction with this ID. Use the `id` or the Location of the reply to a POST.")
-    recorded = RecordedPrediction.model_validate(json.loads(zlib.decompress(row.content)))
-    if row.members is None:
-        return recorded
-    by_class, thresholds = unpack_floats(row.members, row.samples).tolist(), None
+    return row
+
+
+def load_prediction(connection: Connection, prediction_id: str) -> RecordedPrediction:
+    query = select(replies, *predictions.c["samples", "classes", "members", "hours"]).join(predictions)
+    row = first_with_id(connection, query, prediction_id)
+    try:
+        recorded = RecordedPrediction.model_validate(json.loads(zlib.decompress(row.content)))
+        if row.members is None:
+            return recorded
+        by_class, thresholds = unpack_floats(row.members, row.samples).tolist(), None
+    except (zlib.error, ValueError):
+        raise DamagedRecord("reply") from None
     if isinstance(recorded.decision, AlertDecision):
         grid = load_thresholds(connection, recorded.model.version)
         thresholds = grid.at(recorded.decision.policy, row.hours, row.samples).tolist()
@@ -155,7 +170,7 @@ def _unused(report: InputReport) -> dict[str, int]:
     }
 
 
-def _answer(prediction: Prediction) -> dict[str, Any]:
+def answer_columns(prediction: Prediction) -> dict[str, Any]:
     risk, decision, members = prediction.risk, prediction.decision, prediction.members
     if risk is None or members is None:
         return {}

@@ -1,0 +1,49 @@
+"""`wardcast replay`."""
+
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from wardcast_service.options import DatabaseLocation
+
+
+def replay(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Predictions' IDs.")] = None,
+    last: Annotated[int | None, typer.Option(metavar="N", min=1, help="The latest N predictions.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every prediction.")] = False,
+    database: DatabaseLocation = None,
+) -> None:
+    """Work past predictions out again from the database alone. It prints a line of JSON for each.
+
+    It fails if any does not match its record.
+    """
+    from sqlalchemy import select
+
+    from wardcast.errors import WardcastError
+    from wardcast_service.errors import Gone
+    from wardcast_service.models.session import command_session
+    from wardcast_service.predictions.replaying import Replayer
+    from wardcast_service.predictions.tables import predictions
+
+    if bool(ids) + bool(last) + everything != 1:
+        raise WardcastError("Give predictions' IDs, or --last N, or --all.")
+    found: Counter[str] = Counter()
+    with command_session(database) as (_, store):
+        replayer, latest = Replayer(store), select(predictions.c.id).order_by(predictions.c.id.desc()).limit(last)
+        with store.reading() as connection:
+            chosen = ids or connection.scalars(latest).all()[::-1]
+        for each in chosen:
+            try:
+                result = replayer(each)
+            except Gone:
+                if ids:
+                    raise
+                found["purged"] += 1
+                continue
+            found["matched" if result.matches else "differed"] += 1
+            typer.echo(result.model_dump_json())
+    summary = f"{found['matched']:,} matched, {found['differed']:,} did not, and {found['purged']:,} had been purged."
+    if found["differed"] or not found["matched"]:
+        raise WardcastError(summary)
+    typer.echo(summary, err=True)
