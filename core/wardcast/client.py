@@ -1,6 +1,7 @@
 """A client of the HTTP API. See docs/client.md."""
 
 import random
+import re
 import time
 import uuid
 from collections.abc import Iterable, Mapping
@@ -50,7 +51,7 @@ class ServiceError(Exception):
 
 
 class Client:
-    """Safe to share between threads. `transport` is for TLS options, a proxy or tests."""
+    """Safe to share between threads. `key` may be an OIDC token. `transport` is for TLS options, a proxy or tests."""
 
     def __init__(
         self,
@@ -61,6 +62,9 @@ class Client:
         retries: int = 3,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
+        # A key read from a file ends in a line break. httpx's own error about a bad header would quote the key.
+        if (key := (key or "").strip()) and not re.fullmatch("[!-~]+", key):
+            raise ValueError("The key holds a space or a character that no key has. Give it alone, without `Bearer`.")
         headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
         self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout, transport=transport)
         self._retries = retries

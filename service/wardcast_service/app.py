@@ -7,6 +7,10 @@ from fastapi import FastAPI
 
 from wardcast import __version__
 from wardcast_service import openapi
+from wardcast_service.access.gate import Gate
+from wardcast_service.access.guard import Guard
+from wardcast_service.access.routes import router as sessions
+from wardcast_service.admission import Admission
 from wardcast_service.audits.routes import router as audits
 from wardcast_service.cds_hooks.origins import CdsCors
 from wardcast_service.cds_hooks.routes import router as cds_hooks
@@ -15,7 +19,6 @@ from wardcast_service.encounters.routes import router as encounters
 from wardcast_service.fhir.assessments import operation_outcome
 from wardcast_service.fhir.routes import router as fhir
 from wardcast_service.health.routes import router as health
-from wardcast_service.loopback import LoopbackOnly
 from wardcast_service.models.routes import router as models
 from wardcast_service.outcomes.routes import router as outcomes
 from wardcast_service.predictions.routes import router as predictions
@@ -37,6 +40,7 @@ ROUTERS = (
     cds_hooks,
     health,
     openapi.router,
+    sessions,
     dashboard,
 )
 # By path prefix, for routes whose errors are not problem details.
@@ -64,11 +68,13 @@ def create_app(service: Service) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.service = service
+    app.state.gate = Gate(service.settings, service.database)
     for router in ROUTERS:
         app.include_router(router)
-    openapi.complete_openapi(app, service.catalogue)
+    openapi.complete_openapi(app, lambda: service.catalogue)
     # Each wraps those before it.
-    app.add_middleware(LoopbackOnly, settings=service.settings)
+    app.add_middleware(Admission, settings=service.settings, monitor=service.monitor)
+    app.add_middleware(Guard, api=app, service=service, gate=app.state.gate)
     answer_errors(app, service.monitor, ERROR_RENDERERS)
     app.add_middleware(CdsCors, origins=service.settings.cds_origins)
     app.add_middleware(RequestsLog, monitor=service.monitor)

@@ -1,5 +1,6 @@
 """The OpenAPI document, and the page that shows it without calling any other host."""
 
+from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
 
@@ -10,13 +11,14 @@ from pydantic import BaseModel
 from wardcast.catalogue import Catalogue
 from wardcast.example import example_request
 from wardcast.request import PredictionRequest
+from wardcast_service.access.rules import RULES
 from wardcast_service.errors import NotFound
 from wardcast_service.problems import MEDIA_TYPE, ProblemDetails
 
 _REFERENCE = "#/components/schemas/{model}"
 _MEANINGS: dict[int | str, str] = {
     400: "The body is not JSON, or not gzip where it says so.",
-    401: "The token is missing or refused. `detail` says why.",
+    401: "The key or the token is missing or refused. `detail` says why.",
     403: "It is not allowed here. `detail` says why.",
     404: "There is no such record.",
     408: "The body did not arrive in time.",
@@ -26,13 +28,23 @@ _MEANINGS: dict[int | str, str] = {
     413: "The body is over the limit, as sent or once decompressed.",
     415: "The Content-Type or the Content-Encoding is not supported.",
     422: "A field is wrong. `errors` names it.",
+    429: "The caller is over its rate limit. Try again after `Retry-After` seconds.",
     503: "The database is not available. Try again after `Retry-After` seconds.",
     "default": "Any other error.",
 }
 BODY_ERRORS = (400, 408, 413, 415, 422)
 
+_BEARER = {
+    "type": "http",
+    "scheme": "bearer",
+    "description": "A key from `wardcast keys create`, or an OIDC access token. Neither is needed until one is set up.",
+}
+
 _ASSETS = ("swagger-ui-bundle.js", "swagger-ui.css")
-_POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'"
+_POLICY = (
+    "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -77,12 +89,13 @@ def problem_responses(*statuses: int | str) -> dict[int | str, dict[str, Any]]:
     }
 
 
-def complete_openapi(app: FastAPI, catalogue: Catalogue) -> None:
+def complete_openapi(app: FastAPI, catalogue: Callable[[], Catalogue]) -> None:
     generate = app.openapi
 
     def completed() -> dict[str, Any]:
         document = generate()
-        _gather(document["paths"], document["components"]["schemas"], catalogue)
+        _secure(document)
+        _gather(document["paths"], document["components"]["schemas"], catalogue())
         return document
 
     app.openapi = completed  # type: ignore[method-assign]
@@ -92,6 +105,19 @@ def _schema(shape: type[BaseModel]) -> dict[str, Any]:
     schema = shape.model_json_schema(ref_template=_REFERENCE)
     definitions = schema.pop("$defs", {}) | {shape.__name__: schema}
     return {"$ref": _REFERENCE.format(model=shape.__name__), "$defs": definitions}
+
+
+def _secure(document: dict[str, Any]) -> None:
+    """From the rules that the guard follows, so that the two cannot differ."""
+    document["components"]["securitySchemes"] = {"bearer": _BEARER}
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            if (rule := RULES.get(f"{method.upper()} {path}")) is None or rule.public:
+                continue
+            operation["security"] = [{"bearer": list(rule.scopes)}]
+            responses = operation["responses"]
+            for status in (401, 403, 429):
+                responses.setdefault(str(status), responses["default"] | {"description": _MEANINGS[status]})
 
 
 def _gather(paths: dict[str, Any], schemas: dict[str, Any], catalogue: Catalogue) -> None:

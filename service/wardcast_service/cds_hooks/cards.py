@@ -12,10 +12,9 @@ from ulid import ULID
 from wardcast.fhir import CANONICAL
 from wardcast.records import Record
 from wardcast.reply import AlertDecision, ClassDecision, Risk
+from wardcast_service.monitoring import SPLIT_BELOW
 from wardcast_service.predictions.store import RecordedPrediction
 
-# Below this share on the larger side, the choice of model decides the answer as much as the patient does.
-SPLIT_BELOW = 0.8
 LONGEST_SUMMARY = 139
 _MARKDOWN = re.compile(r"([\\`*_\[\]<>#|~&!@]|(?<=\w):(?=//)|(?<=www)\.)")
 _FOR_ENGINEERS = ("default_as_of", "default_admitted_at", "bounded_value")

@@ -31,16 +31,14 @@ PREDICTION, NO_CARD = "wardcast.prediction", "wardcast.no-card"
 
 
 def _authenticate(request: Request, service: ServiceDep) -> None:
-    """Before the body is read. Without keys, `loopback` admits this machine's programs only."""
+    """Before the body is read. Without the EHR's keys, the guard has asked for one of the service's own."""
     if service.cds_client is not None:
         url = public_url(request) + request.scope["path"]
         service.cds_client.admit(request.headers.get("authorization"), url, service.database)
 
 
 def _offered(service: Service) -> dict[str, Model]:
-    """A task whose default model is damaged is not answered by another without anyone having chosen it."""
-    tasks = (task for task in get_args(Task) if f"{task}-bayesian" not in service.catalogue.refused)
-    return {service_id(task): model for task in tasks if (model := service.catalogue.default(task))}
+    return {service_id(task): model for task in get_args(Task) if (model := service.catalogue.default(task))}
 
 
 async def _named(id: str, service: ServiceDep) -> Model:
@@ -70,7 +68,7 @@ async def call_service(model: ServiceModel, body: JsonBody, service: ServiceDep,
                 question = read_call(read_json(body, service.settings), model, service.fhir_reader, datetime.now(UTC))
         except NoStay as reason:
             return Cards(cards=[], extension={NO_CARD: f"Not scored. {reason}"})
-        recorded = score_and_record(service, question)
+        recorded = score_and_record(service, question, model=model)
         if withheld := _withheld(service, model):
             return Cards(cards=[], extension={PREDICTION: recorded.id, NO_CARD: withheld})
         link = f"{public_url(request)}/#/encounters/{_encounter_key(service, recorded)}"

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import PurePath
@@ -6,8 +7,10 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 
 from wardcast.records import Record
+from wardcast_service.access.callers import LOCAL, Scope
+from wardcast_service.access.gate import GateDep
 from wardcast_service.dependencies import ServiceDep
-from wardcast_service.errors import NotFound
+from wardcast_service.errors import NotFound, Unauthorized
 
 router = APIRouter(include_in_schema=False)
 
@@ -21,7 +24,17 @@ _HEADERS = {
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'",
     "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
 }
+
+
+class Viewer(Record):
+    # Null where the service is open.
+    name: str | None
+    scopes: list[Scope]
+    can_sign_out: bool
+    expires_at: datetime | None
 
 
 class Status(Record):
@@ -30,6 +43,8 @@ class Status(Record):
     now: datetime
     stale_after_hours: float
     demo: Literal["filling", "ready"] | None
+    # Null until they sign in.
+    viewer: Viewer | None
 
 
 @router.get("/")
@@ -38,9 +53,17 @@ def dashboard_page() -> Response:
 
 
 @router.get("/dashboard/status")
-async def dashboard_status(request: Request, service: ServiceDep) -> Status:
-    demo = getattr(request.app.state, "demo", None)
-    return Status(now=datetime.now(UTC), stale_after_hours=service.settings.stale_after_hours, demo=demo)
+async def dashboard_status(request: Request, service: ServiceDep, gate: GateDep) -> Status:
+    demo, viewer = getattr(request.app.state, "demo", None), None
+    with suppress(Unauthorized):
+        caller = await gate.identify(request)
+        viewer = Viewer(
+            name=None if caller is LOCAL else caller.name,
+            scopes=sorted(caller.scopes),
+            can_sign_out=caller.by_cookie,
+            expires_at=caller.expires_at,
+        )
+    return Status(now=datetime.now(UTC), stale_after_hours=service.settings.stale_after_hours, demo=demo, viewer=viewer)
 
 
 @router.get("/dashboard/{name}")

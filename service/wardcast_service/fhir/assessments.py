@@ -16,6 +16,7 @@ RESEARCH_ONLY = "For research only. This model has not been validated for the ca
 _ID = re.compile(r"[A-Za-z0-9.-]{1,64}")
 _ISSUE_TYPES = {
     400: "structure",
+    401: "login",
     403: "forbidden",
     404: "not-found",
     405: "not-supported",
@@ -23,6 +24,7 @@ _ISSUE_TYPES = {
     413: "too-long",
     415: "not-supported",
     422: "invalid",
+    429: "throttled",
     503: "transient",
 }
 

@@ -9,6 +9,7 @@ from wardcast_service.fhir.extensions import Json
 OPERATION_ID = "RiskAssessment-predict"
 _OPERATION_URL = f"{CANONICAL}/OperationDefinition/{OPERATION_ID}"
 _STARTED = f"{datetime.now(UTC):%Y-%m-%d}"
+_SECURITY = {"cors": False, "description": "A bearer key or OIDC token: scope predict for $predict, read for a read."}
 # Name: type, and meaning.
 _OPTIONS = {
     "encounter": ("string", "The id of the Encounter, or a reference to it. By default, the only one in progress."),
@@ -36,7 +37,7 @@ def capability_statement(base_url: str) -> Json:
         "implementation": {"description": "Clinical risk scores", "url": f"{base_url}/fhir"},
         "fhirVersion": "4.0.1",
         "format": ["json"],
-        "rest": [{"mode": "server", "resource": resources}],
+        "rest": [{"mode": "server", "security": _SECURITY, "resource": resources}],
     }
 
 

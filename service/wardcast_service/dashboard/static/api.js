@@ -1,7 +1,11 @@
 // Requests to the service.
 
+const SESSION = "/dashboard/session";
 const POLL_TIMEOUT = 10_000;
 export const LONG_TIMEOUT = 600_000;
+
+/** It fires "ended" when the service no longer knows who is asking. */
+export const session = new EventTarget();
 
 /** `status` is null when no answer came. */
 export class ApiError extends Error {
@@ -29,7 +33,8 @@ async function send(url, { timeout = POLL_TIMEOUT, ...options }) {
   } catch {
     throw new ApiError("The server did not answer.", null);
   }
-  if (response.status === 304) return null;
+  if ([204, 304].includes(response.status)) return null;
+  if (response.status === 401) session.dispatchEvent(new Event("ended"));
   let body;
   try {
     body = JSON.parse(text);
@@ -46,6 +51,10 @@ export async function post(url, body) {
   const headers = { "Content-Type": "application/json" };
   return (await send(url, { method: "POST", headers, body, timeout: LONG_TIMEOUT })).body;
 }
+
+/** The key is sent once, and kept nowhere: the reply sets a cookie that no script can read. */
+export const signIn = (key) => send(SESSION, { method: "POST", headers: { Authorization: `Bearer ${key}` } });
+export const signOut = () => send(SESSION, { method: "DELETE" });
 
 /** A `get` that sends each address's last ETag. It remembers in memory only: no patient is left on the disk. */
 export function conditionalGet() {

@@ -1,27 +1,43 @@
-// Whether the server is there, what its clock says, and whether it is a demo.
+// Whether the server is there, what its clock says, whether it is a demo, and who is signed in.
 
-import { get } from "./api.js";
+import { get, session } from "./api.js";
 import { h, redraw } from "./dom.js";
 import * as format from "./format.js";
 
 export const POLL_INTERVAL = 5000;
 
-/** It fires "change" when a demo starts, fills or ends. */
-export const server = Object.assign(new EventTarget(), { demo: null, staleAfter: 0 });
+/** It fires "change" when a demo starts, fills or ends, and "viewer" at a sign-in or its end. */
+export const server = Object.assign(new EventTarget(), { demo: null, staleAfter: 0, viewer: null });
 let skew = 0;
 let heardAt = null;
+let asked = 0;
 
 /** By the server's clock: a tablet whose own is slow would take an old score for a new one. */
 export const now = () => Date.now() + skew;
 
-async function ask() {
+export const may = (scope) => server.viewer?.scopes.includes(scope) ?? false;
+
+/** Any answer that is still on its way is of the viewer before, so it will be passed over. */
+export function setViewer(viewer) {
+  asked++;
+  if (JSON.stringify(viewer) === JSON.stringify(server.viewer)) return;
+  server.viewer = viewer;
+  server.dispatchEvent(new Event("viewer"));
+}
+
+session.addEventListener("ended", () => setViewer(null));
+
+export async function ask() {
+  const own = ++asked;
   const status = await get("/dashboard/status");
+  if (own !== asked) return;
   const changed = status.demo !== server.demo && heardAt !== null;
   heardAt = Date.parse(status.now);
   skew = heardAt - Date.now();
   Object.assign(server, { demo: status.demo, staleAfter: status.stale_after_hours * format.HOUR });
   document.getElementById("synthetic").hidden = status.demo === null;
   document.getElementById("filling").hidden = status.demo !== "filling";
+  setViewer(status.viewer);
   if (changed) server.dispatchEvent(new Event("change"));
 }
 
@@ -42,6 +58,8 @@ export function connect() {
         () => false,
       );
       show(!answered);
+      // No patient stays on the screen past the session's end, even with the server lost.
+      if (!answered && now() > Date.parse(server.viewer?.expires_at)) setViewer(null);
       if (answered) connected();
       setTimeout(again, POLL_INTERVAL);
     };

@@ -1,27 +1,35 @@
 // Chooses the page from the address. All of it is after the #, so none of it reaches a log.
 
 import { auditsPage } from "./audits.js";
-import { connect, server } from "./connection.js";
-import { h } from "./dom.js";
+import { connect, may, server } from "./connection.js";
+import { h, redraw } from "./dom.js";
 import { driftPage } from "./drift.js";
 import { modelsPage } from "./models.js";
 import { empty } from "./parts.js";
 import { patientPage } from "./patient.js";
+import { signInPage, viewerBadge } from "./signing.js";
 import { trialPage } from "./trial.js";
 import { wardPage } from "./ward.js";
 
-const missingPage = ({ root }) => root.append(empty("There is no such page", h("a", { href: "#/" }, "Go to the ward")));
+const missingPage = ({ root }) => root.append(empty("There is no such page", h("a", { href: "#/" }, "Go to the start")));
 
-// A title goes into the browser's history, so it never names a patient.
+function forbiddenPage({ root }, scope) {
+  root.append(empty("This page is not yours to see", `It needs the scope ${scope}. Ask the service's operators.`));
+}
+
+// A title goes into the browser's history, so it never names a patient. Last comes the scope that a page needs.
 const PAGES = [
-  [/^\/?$/, "Ward", wardPage],
-  [/^\/encounters\/(\w+)$/, "Patient", patientPage],
-  [/^\/audits$/, "Audits", auditsPage],
-  [/^\/drift$/, "Drift", driftPage],
+  [/^\/?$/, "Ward", wardPage, "read"],
+  [/^\/encounters\/(\w+)$/, "Patient", patientPage, "read"],
+  [/^\/audits$/, "Audits", auditsPage, "audit"],
+  [/^\/drift$/, "Drift", driftPage, "audit"],
   [/^\/models$/, "Models", modelsPage],
-  [/^\/try$/, "Try it", trialPage],
+  [/^\/try$/, "Try it", trialPage, "predict"],
   [/(?:)/, "Not found", missingPage],
 ];
+
+const pageAt = (path) => PAGES.find(([each]) => each.test(path));
+const isAllowed = ([, , , scope]) => server.viewer !== null && (!scope || may(scope));
 
 const main = document.querySelector("main");
 let leaving = new AbortController();
@@ -30,7 +38,8 @@ function route() {
   leaving.abort();
   leaving = new AbortController();
   const [path, search] = location.hash.slice(1).split("?");
-  const [pattern, title, page] = PAGES.find(([each]) => each.test(path));
+  const [pattern, named, page, scope] = pageAt(path);
+  const title = server.viewer ? named : "Sign in";
   const query = Object.fromEntries(new URLSearchParams(search));
 
   /** Keeps a page's choices in the address, for a bookmark or the Back button. Null removes one. */
@@ -41,12 +50,18 @@ function route() {
   }
 
   document.title = `${title} · wardcast`;
+  redraw(document.getElementById("viewer"), viewerBadge());
   for (const link of document.querySelectorAll("#top nav a")) {
+    link.hidden = !isAllowed(pageAt(link.hash.slice(1)));
     link.setAttribute("aria-current", link.textContent === title ? "page" : "false");
   }
   const root = h("div");
   main.replaceChildren(root);
-  page({ root, key: pattern.exec(path)[1], query, remember, signal: leaving.signal });
+  const first = document.querySelector("#top nav a:not([hidden])");
+  if (!server.viewer) signInPage({ root });
+  else if (isAllowed(pageAt(path))) page({ root, key: pattern.exec(path)[1], query, remember, signal: leaving.signal });
+  else if (page === wardPage) location.replace(first.hash);
+  else forbiddenPage({ root }, scope);
 }
 
 document.getElementById("skip").addEventListener("click", () => main.focus());
@@ -57,4 +72,5 @@ addEventListener("hashchange", () => {
   main.focus({ preventScroll: true });
 });
 server.addEventListener("change", () => location.hash.startsWith("#/try") || route());
+server.addEventListener("viewer", route);
 route();

@@ -21,7 +21,7 @@ export async function modelsPage({ root }) {
 }
 
 function card(model) {
-  const { data, population, code_set } = model;
+  const { data, population, code_set, recalibration } = model;
   const about = facts([
     ["Predicts", model.label],
     ["For", population.description],
@@ -32,6 +32,12 @@ function card(model) {
     ["Typical risk", data.prevalence == null ? null : format.risk(data.prevalence)],
     ["Members", `${format.count(model.default_samples)} asked, of ${format.count(model.members)}`],
     ["Trained on", `${data.name}: ${format.plural(data.fitted_encounters, "encounter")}`],
+    [
+      "Recalibrated",
+      recalibration &&
+        `From version ${recalibration.parent}, on ${format.plural(recalibration.encounters, "local encounter")} ` +
+          `with ${format.plural(recalibration.deaths, "death")}`,
+    ],
   ]);
   const limits = data.limits.length > 0 && [
     h("h3", "Limits"),

@@ -1,6 +1,7 @@
 // One encounter: each model's latest score and its history, side by side.
 
-import { get } from "./api.js";
+import { conditionalGet, get } from "./api.js";
+import { cardsOfScores } from "./cards.js";
 import { now, server } from "./connection.js";
 import { h } from "./dom.js";
 import { driversPanel } from "./drivers.js";
@@ -19,11 +20,12 @@ const ENDED = {
 };
 
 export function patientPage({ root, key, query, signal }) {
-  let [cards, known] = [null, new Map()];
+  const [getUnlessUnchanged, cardsOf] = [conditionalGet(), cardsOfScores()];
+  let known = new Map();
 
   async function load() {
-    const encounter = await get(`/v1/encounters/${key}`);
-    cards ??= (await get("/v1/models")).models;
+    const encounter = await getUnlessUnchanged(`/v1/encounters/${key}`);
+    const cards = await cardsOf(encounter.models.map(({ scores }) => scores.at(-1)));
     const read = async (history) => {
       const id = history.scores.at(-1).prediction_id;
       const include = history.task === "mortality" ? "include=members&include=drivers" : "include=members";

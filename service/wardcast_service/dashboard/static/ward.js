@@ -1,11 +1,12 @@
 // The ward page: its choices, and what it polls.
 
 import { shape, SPLIT_BELOW, verdict } from "./agreement.js";
-import { address, conditionalGet, get } from "./api.js";
-import { server } from "./connection.js";
+import { address, conditionalGet } from "./api.js";
+import { cardsOfScores } from "./cards.js";
+import { may, server } from "./connection.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { choice, empty, named, note, researchOnly } from "./parts.js";
+import { choice, empty, named, note, notice, researchOnly } from "./parts.js";
 import { poll } from "./polling.js";
 import { isStale, wardTable } from "./ward-table.js";
 
@@ -23,20 +24,20 @@ const TALLIES = {
 const ALL_UNITS = " all";
 
 export function wardPage({ root, query, remember, signal }) {
-  const getUnlessUnchanged = conditionalGet();
+  const [getUnlessUnchanged, cardsOf] = [conditionalGet(), cardsOfScores()];
   let [pages, cards] = [1, null];
 
   async function load() {
     const asked = { model: query.model, care_unit: query.unit, sort: query.sort, limit: PAGE };
     const read = (cursor) => getUnlessUnchanged(address("/v1/worklist", { ...asked, cursor }));
     let [page, { units }] = await Promise.all([read(), getUnlessUnchanged("/v1/worklist/units")]);
-    cards ??= (await get("/v1/models")).models;
-    const entries = [...page.encounters];
+    const [entries, missing] = [[...page.encounters], page.missing];
     for (let more = pages - 1; more > 0 && page.next_cursor; more--) {
       page = await read(page.next_cursor);
       entries.push(...page.encounters);
     }
-    return { asked, entries, model: page.model, more: page.next_cursor !== null, units };
+    cards = await cardsOf(entries);
+    return { asked, entries, missing, model: page.model, more: page.next_cursor !== null, units };
   }
 
   const choose = (changes) => (remember(changes), refresh());
@@ -74,7 +75,7 @@ export function wardPage({ root, query, remember, signal }) {
   }
 
   function view(data, current) {
-    const { entries, model, more } = data;
+    const { entries, missing, model, more } = data;
     const card = cards.find((each) => each.name === model);
     const diagnosis = card ? card.task === "ccs" : entries.some((entry) => entry.top_class);
     const subtitle = h(
@@ -84,10 +85,19 @@ export function wardPage({ root, query, remember, signal }) {
       researchOnly(card ?? entries[0]?.model),
     );
     const head = h("div.page-head", h("div", h("h1", "Ward"), subtitle), controls(data));
-    if (!entries.length) return [head, nobody(data)];
+    const unlisted = h(
+      "div",
+      missing > 0 &&
+        notice(
+          h("strong", `Not listed here: ${format.plural(missing, "open encounter")}`),
+          " with a score only from another model.",
+        ),
+    );
+    if (!entries.length) return [head, unlisted, nobody(data)];
     const showMore = h("button", { id: "more", type: "button", onclick: () => (pages++, refresh()) }, "Show more");
     return [
       head,
+      unlisted,
       tallies(entries, more),
       wardTable(entries, {
         diagnosis,
@@ -124,8 +134,7 @@ function nobody({ asked }) {
     return empty("No patients in this unit", "No open encounter here has a score from this model.");
   return empty(
     "No patients yet",
-    "A patient appears here when a live timeline is scored with this model, and leaves at discharge. Meanwhile, ",
-    h("a", { href: "#/try" }, "try a made-up one"),
-    ".",
+    "A patient appears here when a live timeline is scored with this model, and leaves at discharge.",
+    may("predict") && [" Meanwhile, ", h("a", { href: "#/try" }, "try a made-up one"), "."],
   );
 }

@@ -1,0 +1,117 @@
+"""Who was shown, or changed, which patients, and when."""
+
+import getpass
+import hashlib
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, union
+
+from wardcast_service.access.keys import digest_of
+from wardcast_service.access.tables import access_log, access_subjects
+from wardcast_service.database import Database, upsert
+from wardcast_service.encounters.tables import encounters
+from wardcast_service.predictions.tables import predictions
+
+_asked = encounters.alias("asked")
+_SHOWN = select(func.coalesce(_asked.c.merged_into, _asked.c.id)).where(
+    _asked.c.key.in_(bindparam("keys", expanding=True))
+)
+# A merged encounter's history shows what came under its other IDs too.
+_WITH_ALIASES = union(
+    *(
+        select(encounters.c.key, encounters.c.patient_id).where(column.in_(_SHOWN))
+        for column in (encounters.c.id, encounters.c.merged_into)
+    )
+)
+_KEY_OF_PREDICTION = select(encounters.c.key).join(predictions).where(predictions.c.id == bindparam("id"))
+_KNOWN = select(access_subjects.c.subjects).where(access_subjects.c.subjects == bindparam("subjects")).limit(1)
+
+
+@dataclass(frozen=True)
+class Access:
+    caller: str
+    name: str
+    action: str
+    address: str | None = None
+    request_id: str | None = None
+    prediction_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    at: datetime
+    caller: str
+    name: str
+    address: str | None
+    action: str
+    # These two are None once the encounter has been purged.
+    patient_id: str | None
+    encounter_id: str | None
+    encounter_key: str
+    prediction_id: str | None
+    request_id: str | None
+
+
+def record_access(connection: Connection, access: Access, encounter_keys: Collection[str] = ()) -> None:
+    """Of these encounters, or of that of `access.prediction_id`."""
+    keys = list(encounter_keys)
+    if access.prediction_id is not None:
+        keys += connection.scalars(_KEY_OF_PREDICTION, {"id": access.prediction_id})
+    shown = {row.key: row.patient_id for row in connection.execute(_WITH_ALIASES, {"keys": keys})}
+    subjects = hashlib.sha256(" ".join(sorted(shown)).encode()).digest()
+    connection.execute(insert(access_log), vars(access) | {"at": datetime.now(UTC), "subjects": subjects})
+    if shown and connection.scalar(_KNOWN, {"subjects": subjects}) is None:
+        rows = [{"subjects": subjects, "encounter_key": key, "patient_digest": digest_of(shown[key])} for key in shown]
+        connection.execute(upsert(connection, access_subjects).on_conflict_do_nothing(), rows)
+
+
+def record_command_read(database: Database, command: str, prediction_ids: Collection[str]) -> None:
+    with database.writing() as connection:
+        for each in prediction_ids:
+            record_access(connection, Access("command", _system_user(), command, prediction_id=each))
+
+
+def search(
+    connection: Connection, patient_id: str | None = None, caller: str | None = None, since: datetime | None = None
+) -> Iterator[Entry]:
+    """Oldest first, with an entry for each encounter of each read."""
+    query = (
+        select(*access_log.c["at", "caller", "name", "address", "action", "prediction_id", "request_id"])
+        .add_columns(access_subjects.c.encounter_key, encounters.c.patient_id, encounters.c.encounter_id)
+        .join_from(access_log, access_subjects, access_log.c.subjects == access_subjects.c.subjects)
+        .outerjoin(encounters, encounters.c.key == access_subjects.c.encounter_key)
+        .order_by(access_log.c.at, access_log.c.id, access_subjects.c.encounter_key)
+    )
+    if patient_id is not None:
+        own = encounters.alias("own")
+        merged_in = select(_asked.c.key).join(own, own.c.id == _asked.c.merged_into)
+        query = query.where(
+            (access_subjects.c.patient_digest == digest_of(patient_id))
+            | access_subjects.c.encounter_key.in_(merged_in.where(own.c.patient_id == patient_id))
+        )
+    if caller is not None:
+        query = query.where(
+            access_log.c.caller.in_((caller, f"key:{caller}", f"oidc:{caller}")) | (access_log.c.name == caller)
+        )
+    if since is not None:
+        query = query.where(access_log.c.at >= since)
+    return (Entry(**row._mapping) for row in connection.execute(query.execution_options(yield_per=1000)))
+
+
+def prune(connection: Connection, before: datetime, most: int) -> int:
+    """Deletes up to `most` entries, and the sets of encounters that only they had."""
+    old = select(access_log.c.id).where(access_log.c.at < before).order_by(access_log.c.at).limit(most)
+    gone = connection.scalars(delete(access_log).where(access_log.c.id.in_(old)).returning(access_log.c.subjects)).all()
+    used = select(access_log.c.id).where(access_log.c.subjects == access_subjects.c.subjects).exists()
+    connection.execute(delete(access_subjects).where(access_subjects.c.subjects.in_(set(gone)), ~used))
+    return len(gone)
+
+
+def _system_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        # A container may run under a number that has no name.
+        return "unknown"

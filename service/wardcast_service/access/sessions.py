@@ -1,0 +1,56 @@
+"""The dashboard's sessions: a random cookie that stands for a key or a token, so that the browser keeps neither."""
+
+import secrets
+from datetime import datetime
+
+from sqlalchemy import Connection, delete, insert, select
+from starlette.requests import Request
+from starlette.responses import Response
+
+from wardcast_service.access.callers import Caller, Scope, granted
+from wardcast_service.access.keys import digest_of
+from wardcast_service.access.tables import dashboard_sessions as sessions
+
+# All that the pages use. A cookie never changes an encounter or an outcome, whatever its key may do.
+DASHBOARD_SCOPES = frozenset({Scope.read, Scope.audit, Scope.predict})
+# A browser lets no other host and no plain-HTTP page set a cookie with the prefix.
+_COOKIES = {True: "__Host-wardcast", False: "wardcast"}
+
+
+def open_session(connection: Connection, caller: Caller, until: datetime, now: datetime) -> str:
+    connection.execute(delete(sessions).where(sessions.c.expires_at <= now))
+    secret = secrets.token_hex(32)
+    row = {
+        "digest": digest_of(secret),
+        "key_id": caller.key_id,
+        "caller": caller.id,
+        "name": caller.name,
+        "scopes": sorted(caller.scopes & DASHBOARD_SCOPES),
+        "expires_at": min(until, caller.expires_at or until),
+    }
+    connection.execute(insert(sessions), row)
+    return secret
+
+
+def load_session(connection: Connection, secret: str, now: datetime) -> Caller | None:
+    query = select(sessions).where(sessions.c.digest == digest_of(secret), sessions.c.expires_at > now)
+    if (row := connection.execute(query).first()) is None:
+        return None
+    return Caller(row.caller, row.name, granted(row.scopes), row.expires_at, row.key_id, by_cookie=True)
+
+
+def end_session(connection: Connection, secret: str) -> None:
+    connection.execute(delete(sessions).where(sessions.c.digest == digest_of(secret)))
+
+
+def cookie_of(request: Request) -> str | None:
+    return request.cookies.get(_COOKIES[True]) or request.cookies.get(_COOKIES[False])
+
+
+def set_cookie(request: Request, response: Response, secret: str | None) -> None:
+    """None clears it. It has no expiry of its own, so it also ends with the browser."""
+    # Behind a proxy that ends TLS, only the page's own origin tells.
+    secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
+    response.set_cookie(
+        _COOKIES[secure], secret or "", None if secret else 0, secure=secure, httponly=True, samesite="strict"
+    )

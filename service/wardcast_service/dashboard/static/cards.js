@@ -1,0 +1,13 @@
+// The models' cards, which change when a model is promoted or rolled back.
+
+import { get } from "./api.js";
+
+/** What it returns gives the cards, and asks again when the models behind the scores on the page change. */
+export function cardsOfScores() {
+  let [cards, askedFor] = [null, null];
+  return async (scores) => {
+    const models = [...new Set(scores.map(({ model }) => `${model.name} ${model.version}`))].sort().join();
+    if (models !== askedFor) [cards, askedFor] = [(await get("/v1/models")).models, models];
+    return cards;
+  };
+}

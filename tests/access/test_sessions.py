@@ -1,0 +1,59 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from sqlalchemy import update
+
+import made_up
+from wardcast_service.access.tables import dashboard_sessions
+
+SESSION, URL, OWN = "/dashboard/session", "/v1/worklist", {"Origin": "http://localhost:8000"}
+
+
+@pytest.mark.both_databases
+def test_a_cookie_works_on_every_replica_until_it_is_signed_out(key, start):
+    read, client, other = key("read", name="A nurse"), start(), start()
+    assert client.get("/dashboard/status").json()["viewer"] is None
+    cookie, *attributes = client.post(SESSION, headers=read | OWN).headers["set-cookie"].split("; ")
+    assert set(attributes) == {"HttpOnly", "SameSite=strict", "Path=/"}
+    assert cookie[-32:] not in read["Authorization"]
+    viewer = client.get("/dashboard/status").json()["viewer"]
+    assert (viewer["name"], viewer["scopes"]) == ("A nurse", ["read"])
+    assert other.get(URL, headers={"Cookie": cookie}).status_code == 200
+    client.delete(SESSION, headers=OWN)
+    assert (dict(client.cookies), other.get(URL, headers={"Cookie": cookie}).status_code) == ({}, 401)
+
+
+def test_over_https_the_cookie_is_secure_and_bound_to_the_host(key, start):
+    read, client = key("read"), start()
+    direct = client.post(f"https://wardcast.example{SESSION}", headers=read)
+    behind_a_proxy = client.post(SESSION, headers=read | {"Origin": "https://localhost:8000"})
+    for reply in (direct, behind_a_proxy):
+        assert reply.headers["set-cookie"].startswith("__Host-")
+        assert "; Secure" in reply.headers["set-cookie"]
+    assert "max-age" in direct.headers["strict-transport-security"]
+
+
+def test_only_the_dashboards_own_pages_can_use_the_cookie_and_only_for_what_they_do(key, start):
+    admin, client = key("admin"), start()
+    client.post(SESSION, headers=admin)
+    senders = (OWN, {}, {"Origin": "http://localhost:3000"}, {"Origin": "null"})
+    answers = [client.post("/v1/predictions", json=made_up.request(), headers=each).status_code for each in senders]
+    assert answers == [201, 403, 403, 403]
+    answers = [client.get(URL, headers={"Sec-Fetch-Site": each}) for each in ("same-origin", "same-site", "cross-site")]
+    assert [each.status_code for each in answers] == [200, 403, 403]
+    assert [client.post(path, headers=OWN).status_code for path in ("/v1/outcomes", SESSION)] == [403, 403]
+    assert client.get(URL, headers={"Authorization": "Bearer wrong"}).status_code == 401
+
+
+def test_a_session_ends_when_its_time_is_up_or_its_key_is_revoked(key, store, start, run):
+    read, client, before = key("read"), start(session_hours=2), datetime.now(UTC)
+    client.post(SESSION, headers=read)
+    ends = datetime.fromisoformat(client.get("/dashboard/status").json()["viewer"]["expires_at"])
+    assert before <= ends - timedelta(hours=2) <= datetime.now(UTC)
+    with store.writing() as connection:
+        connection.execute(update(dashboard_sessions).values(expires_at=before))
+    assert client.get(URL).status_code == 401
+    client.post(SESSION, headers=read)
+    assert client.get(URL).status_code == 200
+    run("keys", "revoke", "read")
+    assert (client.get(URL).status_code, client.get("/dashboard/status").json()["viewer"]) == (401, None)
