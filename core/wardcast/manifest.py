@@ -1,8 +1,11 @@
 """What a bundle says about itself."""
 
+from datetime import datetime
+
 from pydantic import Field, JsonValue
 
 from wardcast.decisions import Policy, RecallPolicy
+from wardcast.metrics import Estimate
 from wardcast.names import Method, Task
 from wardcast.records import Record
 
@@ -44,6 +47,32 @@ class Reference(Record):
     input_deciles: dict[str, tuple[float, ...]]
 
 
+class HeldOut(Record):
+    """Local patients whom a recalibration did not use, at one hour."""
+
+    hour: float
+    encounters: int
+    deaths: int
+    before: dict[str, Estimate]
+    after: dict[str, Estimate]
+
+
+class Recalibration(Record):
+    """Where a bundle's calibration and thresholds came from, if not from its training data."""
+
+    parent: str = Field(description="The version that was recalibrated.")
+    created_at: datetime
+    scores_of: str = Field(description="The model whose recorded inputs were used.")
+    last_admitted_at: datetime = Field(description="No patient of the fit was admitted later.")
+    encounters: int
+    deaths: int
+    without_outcome: int
+    slope: float = Field(description="With `intercept`, it turns the parent's logits into this bundle's.")
+    intercept: float
+    threshold_hours: tuple[float, ...] = Field(description="Those with local thresholds. The rest decide as before.")
+    held_out: tuple[HeldOut, ...]
+
+
 class Manifest(Record):
     format_version: int = BUNDLE_FORMAT
     task: Task
@@ -62,3 +91,4 @@ class Manifest(Record):
     recipe: dict[str, JsonValue]
     data: TrainingData
     reference: tuple[Reference, ...] = ()
+    recalibration: Recalibration | None = Field(default=None, exclude_if=lambda value: value is None)
