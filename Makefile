@@ -7,7 +7,7 @@ DATA ?= ../shared/data
 WORK ?= work
 REFERENCE := core/wardcast/reference
 
-.PHONY: run test lint reference-models mortality-models ccs-models
+.PHONY: run test lint lock format-fixtures reference-models mortality-models ccs-models
 
 run: $(VENV)/.serve
 	$(BIN)/wardcast serve $(ARGS)
@@ -20,6 +20,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lock:
+	deploy/lock.sh
+
+format-fixtures: $(VENV)/.dev
+	PYTHONPATH=tests $(BIN)/python -m storage.write_fixtures $(ARGS)
 
 reference-models: mortality-models ccs-models
 

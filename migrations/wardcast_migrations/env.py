@@ -16,7 +16,7 @@ def _run_for_developer() -> None:
     from wardcast_service.schema import metadata
     from wardcast_service.settings import ServiceSettings
 
-    with Database(ServiceSettings.load().database).engine.begin() as connection:
+    with Database(ServiceSettings.load().database, prompt=False).writing() as connection:
         context.configure(connection=connection, target_metadata=metadata, render_item=_render)
         context.run_migrations()
 

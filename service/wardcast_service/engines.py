@@ -1,8 +1,8 @@
 """From what a user gives as `--database` to an engine that is safe to record on."""
 
-import math
 import re
 import sqlite3
+import time
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
@@ -16,9 +16,12 @@ _FORMS = "Give a file path, sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NA
 _PRAGMAS = (
     # Rows of one or two kilobytes leave much of a 4 KB page empty. This only takes effect on a new file.
     "page_size = 8192",
-    "journal_mode = WAL",
     "synchronous = FULL",
     "foreign_keys = ON",
+    # Otherwise what is deleted or replaced stays legible in the file's free space.
+    "secure_delete = ON",
+    # The log grows while a backup reads, and would never shrink.
+    f"journal_size_limit = {2**26}",
 )
 
 
@@ -31,6 +34,9 @@ def database_url(given: str) -> URL:
     if (driver := _DRIVERS.get(url.drivername.lower().partition("+")[0])) is None:
         raise WardcastError(f"The database must be SQLite or PostgreSQL. {_FORMS}")
     if driver != "sqlite":
+        if "@" in f"{url.host}{url.database}":
+            # The rest of the password would be shown as the host's name.
+            raise WardcastError("The database URL has more than one @. In a password, write @ as %40.")
         return url.set(drivername=driver)
     if url.host or url.query or not url.database or url.database == ":memory:":
         raise WardcastError(f"An SQLite database must be a file, with no host and no options. {_FORMS}")
@@ -41,29 +47,43 @@ def sqlite_file(url: URL) -> Path | None:
     return Path(url.database or "") if url.get_backend_name() == "sqlite" else None
 
 
-def open_engine(url: URL, timeout: float) -> Engine:
-    """A connection with the execution option `writes` takes SQLite's write lock as its transaction begins."""
+def open_engine(url: URL, timeout: float, *, prompt: bool) -> Engine:
+    """A connection with the execution option `writes` takes the database's one write lock as its transaction begins."""
     if (file := sqlite_file(url)) is None:
-        waits = {} if "connect_timeout" in url.query else {"connect_timeout": math.ceil(timeout)}
-        return create_engine(url, hide_parameters=True, pool_timeout=timeout, pool_pre_ping=True, connect_args=waits)
+        # The driver takes a while to import, and a site on SQLite never needs it.
+        from wardcast_service.storage.postgresql import open_postgresql
+
+        return open_postgresql(url, timeout, prompt=prompt)
     if not file.parent.is_dir():
         raise WardcastError(f"There is no folder {file.parent} for the database. Make it, or give another --database.")
     if not file.exists():
         # It will hold patient data. SQLite gives its -wal and -shm files the same permissions.
         file.touch(mode=0o600)
     engine = create_engine(url, hide_parameters=True, pool_timeout=timeout, connect_args={"timeout": timeout})
-    event.listen(engine, "connect", _prepare_sqlite)
+    event.listen(engine, "connect", lambda connection, _record: _prepare_sqlite(connection, timeout))
     event.listen(engine, "begin", _begin_sqlite)
     return engine
 
 
-def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+def _prepare_sqlite(connection: sqlite3.Connection, timeout: float) -> None:
     # Left to itself, the driver begins transactions late, and never for a schema change.
     connection.isolation_level = None
     for pragma in _PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            # Of two that switch a new file at once, one fails without waiting.
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
 
 
 def _begin_sqlite(connection: Connection) -> None:
-    # A transaction that reads first and writes later fails at once on a busy database, whatever the timeout.
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+    options = connection.get_execution_options()
+    if options.get("isolation_level") != "AUTOCOMMIT":
+        # A transaction that reads first and writes later fails at once on a busy database, whatever the timeout.
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if options.get("writes") else "BEGIN")

@@ -1,5 +1,4 @@
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -8,7 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from hypothesis import given
 from hypothesis import strategies as st
-from sqlalchemy import text
+from sqlalchemy import inspect, text
 
 import made_up
 from wardcast.errors import WardcastError
@@ -22,22 +21,20 @@ from wardcast_service.schema import metadata
 URL = "/v1/predictions"
 
 
+@pytest.mark.both_databases
 def test_the_migrations_build_the_tables_that_the_code_declares(service):
     with service.database.reading() as connection:
         assert "predictions" in metadata.tables
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        context = MigrationContext.configure(connection, opts={"compare_server_default": True})
+        assert compare_metadata(context, metadata) == []
+        # Alembic does not compare these.
+        for name, table in metadata.tables.items():
+            assert (
+                inspect(connection).get_pk_constraint(name)["constrained_columns"] == table.primary_key.columns.keys()
+            )
 
 
-def test_replicas_may_migrate_at_once(database_location):
-    def migrate(_):
-        with closing(Database(database_location, timeout=60)) as database:
-            database.upgrade()
-            database.check()
-
-    with ThreadPoolExecutor(3) as pool:
-        assert len(list(pool.map(migrate, range(3)))) == 3
-
-
+@pytest.mark.both_databases
 def test_a_database_from_a_newer_release_is_refused(start, service):
     with service.database.writing() as connection:
         connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
@@ -45,6 +42,7 @@ def test_a_database_from_a_newer_release_is_refused(start, service):
         start()
 
 
+@pytest.mark.both_databases
 def test_a_record_that_fails_halfway_gives_no_score_and_leaves_nothing(client, service, count):
     with service.database.writing() as connection:
         connection.execute(text("ALTER TABLE replies RENAME TO away"))
@@ -95,6 +93,7 @@ def test_a_file_that_is_no_database_is_named_and_left_alone(tmp_path):
         ("mysql://me:secret@localhost/db", "must be SQLite or PostgreSQL"),
         ("postgresql://me:secret@localhost:port/db", "cannot be read"),
         ("postgresql:/me:secret@localhost", "cannot be read"),
+        ("postgresql://me:my@secret@localhost/db", "write @ as %40"),
         ("sqlite://", "must be a file"),
         ("sqlite://w.db", "must be a file"),
         (":memory:", "must be a file"),

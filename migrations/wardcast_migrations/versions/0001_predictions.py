@@ -48,6 +48,7 @@ def upgrade() -> None:
         sa.UniqueConstraint("key", name=op.f("uq_encounters_key")),
         sa.UniqueConstraint("patient_id", "encounter_id", name=op.f("uq_encounters_patient_id_encounter_id")),
     )
+    op.create_index("ix_encounters_merged_into", "encounters", ["merged_into"])
     op.create_table(
         "inputs",
         sa.Column("digest", sa.LargeBinary(), nullable=False),

@@ -29,7 +29,7 @@ class Change:
 
 
 def next_revision(connection: Connection) -> int:
-    """Comes before any change to an encounter. Its row lock makes such changes take turns, on PostgreSQL too."""
+    """Comes before any change to an encounter. Writers take turns, so revisions are in the order of their commits."""
     return int(connection.execute(_NEXT_REVISION).scalar_one())
 
 

@@ -26,7 +26,7 @@ encounters = Table(
     Column("closed_at", UtcTime),
     Column("voided", Boolean, nullable=False, default=False),
     # Never another merged encounter: a second merge moves this on.
-    Column("merged_into", Integer, ForeignKey("encounters.id")),
+    Column("merged_into", Integer, ForeignKey("encounters.id"), index=True),
     UniqueConstraint("patient_id", "encounter_id"),
 )
 

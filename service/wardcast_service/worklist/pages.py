@@ -15,7 +15,7 @@ from wardcast.records import Record
 from wardcast_service.encounters.scores import SCORE_COLUMNS, Score, score_fields
 from wardcast_service.encounters.tables import encounters
 from wardcast_service.errors import Gone
-from wardcast_service.models.choice import choose_model
+from wardcast_service.models.choice import choose_model, scored_by_others_only
 from wardcast_service.models.store import manifests_of
 from wardcast_service.predictions.tables import predictions
 from wardcast_service.schema import QueryText
@@ -50,6 +50,7 @@ class Page(Record):
     model: str
     encounters: list[Entry]
     next_cursor: str | None
+    missing: int = Field(description="Open encounters, of any unit, that only other models of this task have scored.")
 
 
 class Unit(Record):
@@ -66,7 +67,8 @@ def read_page(
     connection: Connection, catalogue: Catalogue, query: WorklistQuery, stale_after: timedelta, now: datetime
 ) -> Page:
     """Which encounters, and their order, are as of the first page. What is said of each is always the latest."""
-    model = choose_model(connection, query.model, catalogue).name
+    asked = choose_model(connection, query.model, catalogue)
+    model = asked.name
     chosen, cursor = _positions(connection, model, query)
     rows = _current_rows(connection, model, query, chosen)
     manifests = manifests_of(connection, catalogue, (row.model_version for row in rows))
@@ -88,7 +90,7 @@ def read_page(
                 stale_at=stale_at,
             )
         )
-    return Page(model=model, encounters=entries, next_cursor=cursor)
+    return Page(model=model, encounters=entries, next_cursor=cursor, missing=scored_by_others_only(connection, asked))
 
 
 def count_units(connection: Connection) -> Units:
