@@ -1,7 +1,5 @@
 """A request's body, streamed within the limits. Routes hand it to `documents.read_json`, off the event loop."""
 
-from collections.abc import AsyncIterator
-from contextlib import suppress
 from typing import Annotated
 
 import anyio
@@ -9,50 +7,55 @@ from fastapi import Depends, Request
 from starlette.requests import ClientDisconnect
 
 from wardcast.documents import GZIP_MAGIC, too_large
-from wardcast.errors import InputTooLarge, MalformedInput
+from wardcast.errors import MalformedInput
+from wardcast_service.admission import TICKET, Ticket
 from wardcast_service.dependencies import ServiceDep
 from wardcast_service.errors import UnsupportedMediaType, UploadTimedOut
+from wardcast_service.settings import ServiceSettings
 
-# curl labels any body as a form. A web page can send one too, but then with an Origin, which `loopback` refuses.
+# curl labels any body as a form. A web page can send one too, but then with an Origin, which is refused.
 _READ_AS_JSON = {"", "application/json", "text/json", "application/gzip", "application/x-www-form-urlencoded"}
 _GZIP = {"gzip", "x-gzip"}
-_LINGER_SECONDS = 2
 
 
 async def read_body(request: Request, service: ServiceDep) -> bytes:
-    """The bytes as they were sent, which may be gzipped. `documents.unpack` bounds what they expand to."""
-    limit, patience = service.settings.max_body_bytes, service.settings.body_timeout_seconds
+    """The bytes as they were sent, which may be gzipped, once there is memory to parse them."""
     encoding = request.headers.get("content-encoding", "").strip().lower()
     if encoding not in {"", "identity", *_GZIP}:
         raise UnsupportedMediaType("This Content-Encoding is not supported. Send the body plain, or as gzip.")
-    body, chunks = bytearray(), request.stream()
-    try:
-        if (declared := request.headers.get("content-length", "")).isdecimal() and float(declared) > limit:
-            raise too_large(limit)
-        with anyio.fail_after(patience):
-            async for chunk in chunks:
-                if len(body) + len(chunk) > limit:
-                    raise too_large(limit)
-                body += chunk
-    except InputTooLarge:
-        await _let_sender_finish(request, chunks)
-        raise
-    except TimeoutError:
-        raise UploadTimedOut(f"The body did not arrive within {patience:g} seconds. Send it again.") from None
-    except ClientDisconnect:
-        raise MalformedInput("The connection closed before the body ended. Send it again.") from None
+    ticket: Ticket | None = request.scope.get(TICKET)
+    body = await _receive(request, service.settings, ticket)
     if encoding in _GZIP and not body.startswith(GZIP_MAGIC):
         raise MalformedInput("Content-Encoding says gzip, but the body is not. Compress it, or drop the header.")
+    if ticket:
+        await ticket.wait_to_parse(body)
+    return body
+
+
+async def _receive(request: Request, settings: ServiceSettings, ticket: Ticket | None) -> bytes:
+    def make_room(size: float) -> None:
+        if size > settings.max_body_bytes:
+            raise too_large(settings.max_body_bytes)
+        if ticket:
+            ticket.hold(int(size))
+
+    if (declared := request.headers.get("content-length", "")).isdecimal():
+        make_room(float(declared))
+    body = bytearray()
+    try:
+        with anyio.fail_after(settings.body_timeout_seconds), anyio.fail_after(settings.idle_timeout_seconds) as pause:
+            async for chunk in request.stream():
+                make_room(len(body) + len(chunk))
+                body += chunk
+                pause.deadline = anyio.current_time() + settings.idle_timeout_seconds
+    except TimeoutError:
+        raise UploadTimedOut(
+            f"The body must arrive within {settings.body_timeout_seconds:g} seconds, with no pause of "
+            f"{settings.idle_timeout_seconds:g}. Send it again."
+        ) from None
+    except ClientDisconnect:
+        raise MalformedInput("The connection closed before the body ended. Send it again.") from None
     return bytes(body)
-
-
-async def _let_sender_finish(request: Request, rest: AsyncIterator[bytes]) -> None:
-    """Closing on unread bytes resets the connection, and a client like urllib would never see why it was refused."""
-    closes = "close" in request.headers.get("connection", "").lower() or request.scope["http_version"] == "1.0"
-    if closes and "expect" not in request.headers:
-        with anyio.move_on_after(_LINGER_SECONDS), suppress(ClientDisconnect):
-            async for _ in rest:
-                pass
 
 
 async def _json_body(request: Request, service: ServiceDep) -> bytes:

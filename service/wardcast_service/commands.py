@@ -22,13 +22,31 @@ app.add_typer(rollout.app)
 
 @app.command()
 def serve(
-    host: Annotated[str | None, typer.Option(help="A loopback address.", show_default="127.0.0.1")] = None,
+    host: Annotated[
+        str | None, typer.Option(help="Any but loopback needs keys or OIDC.", show_default="127.0.0.1")
+    ] = None,
     port: Annotated[int | None, typer.Option(help="0 takes any free port.", show_default="8000")] = None,
     models: Models = None,
     database: DatabaseLocation = None,
     workers: Annotated[int | None, typer.Option(help="Processes that serve.", show_default="1")] = None,
     device: Annotated[str | None, typer.Option(help="auto, cpu or cuda.", show_default="auto")] = None,
     code_map: CodeMapFile = None,
+    tls_cert: Annotated[Path | None, typer.Option(metavar="FILE", help="Serve HTTPS: a PEM certificate chain.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its private key, with no passphrase.")] = None,
+    tls_client_ca: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Admit only clients with a certificate from this CA.")
+    ] = None,
+    trusted_proxy: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ADDRESS", help="A proxy, or its network, whose X-Forwarded headers count. Repeat it."),
+    ] = None,
+    oidc_issuer: Annotated[str | None, typer.Option(metavar="URL", help="The `iss` of OIDC tokens to accept.")] = None,
+    oidc_audience: Annotated[str | None, typer.Option(metavar="AUD", help="The `aud` that they must have.")] = None,
+    oidc_keys: Annotated[str | None, typer.Option(metavar="FILE_OR_URL", help="The issuer's JWK Set.")] = None,
+    rate_limit: Annotated[
+        int | None,
+        typer.Option(help="Requests a minute for each key, in each worker. 0 is no limit.", show_default="6000"),
+    ] = None,
     silent: Annotated[bool, typer.Option("--silent", help="Score and record, but show clinicians nothing.")] = False,
     research_cards: Annotated[
         bool, typer.Option("--research-cards", help="Give CDS Hooks cards from models that are for research only.")
@@ -52,6 +70,14 @@ def serve(
         workers=workers,
         device=device,
         code_map=code_map,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        tls_client_ca=tls_client_ca,
+        trusted_proxies=trusted_proxy or None,
+        oidc_issuer=oidc_issuer,
+        oidc_audience=oidc_audience,
+        oidc_keys=oidc_keys,
+        rate_limit=rate_limit,
         # A flag that is left out must not override its variable.
         silent=silent or None,
         research_cards=research_cards or None,
@@ -109,6 +135,12 @@ def audit(
         ),
     ] = None,
     drift: Annotated[bool, typer.Option("--drift", help="Drift by week, in place of subgroups.")] = False,
+    shadow: Annotated[
+        bool, typer.Option("--shadow", help="A shadow model against the live one, in place of subgroups.")
+    ] = False,
+    candidate: Annotated[
+        str | None, typer.Option(help="With --shadow: its name or version.", show_default="the last put in shadow")
+    ] = None,
     version: Annotated[str | None, typer.Option(help="`all` mixes them.", show_default="the last to score")] = None,
     hour: Annotated[float, typer.Option(help="The landmark, in hours since admission.")] = 48,
     admitted_from: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD")] = None,
@@ -127,11 +159,13 @@ def audit(
     from wardcast.records import validate
     from wardcast_service.audits.formats import format_of, render
     from wardcast_service.audits.jobs import Job
-    from wardcast_service.audits.selection import AuditQuery, SubgroupQuery
+    from wardcast_service.audits.selection import AuditQuery, ShadowQuery, SubgroupQuery
     from wardcast_service.database import opened
     from wardcast_service.logs import configure_logs
     from wardcast_service.settings import ServiceSettings
 
+    if (shadow or candidate) and (by or drift):
+        raise WardcastError("A shadow model is compared on all patients at once. Leave out --by and --drift.")
     if drift and by:
         raise WardcastError("Drift is by week, not by group. Leave out --by or --drift.")
     settings = ServiceSettings.load(database=database)
@@ -144,7 +178,11 @@ def audit(
         "admitted_to": admitted_to,
     }
     grouped = {"by": by or "gender", "outcomes": outcomes}
-    query = validate(AuditQuery, asked) if drift else validate(SubgroupQuery, asked | grouped)
+    query: AuditQuery
+    if shadow or candidate:
+        query = validate(ShadowQuery, asked | {"candidate": candidate})
+    else:
+        query = validate(AuditQuery, asked) if drift else validate(SubgroupQuery, asked | grouped)
     format = format or format_of(out)
     with opened(settings.database, settings.database_timeout_seconds, create=False) as store:
         with store.reading() as connection:

@@ -36,10 +36,14 @@ class UnsupportedMediaType(WardcastError):
 
 
 class RateLimited(WardcastError):
-    pass
+    retry_after = 1
 
 
 class Overloaded(WardcastError):
+    pass
+
+
+class NotReady(WardcastError):
     pass
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 
+import anyio
 import structlog
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -33,15 +34,16 @@ STATUSES: Mapping[type[WardcastError], int] = {
     errors.RateLimited: 429,
     BundleError: 500,
     errors.Overloaded: 503,
+    errors.NotReady: 503,
     errors.DatabaseUnavailable: 503,
     errors.AuditsUnavailable: 503,
 }
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
     408: {"Connection": "close"},
-    429: {"Retry-After": "1"},
     503: {"Retry-After": "1"},
 }
+_LINGER_SECONDS = 2
 _ROUTING = {
     404: "There is no such route. /docs lists them.",
     405: "This route does not take this method. The Allow header names the one that it takes.",
@@ -100,6 +102,9 @@ def answer_errors(app: FastAPI, monitor: Monitor, renderers: Mapping[str, Render
         render = next((each for prefix, each in renderers.items() if path.startswith(f"{prefix}/")), render_problem)
         response = render(problem)
         response.headers.update(_HEADERS.get(problem.status, {}))
+        monitor.internal_errors.inc(problem.status == 500)
+        if isinstance(error, errors.RateLimited):
+            response.headers["Retry-After"] = str(error.retry_after)
         if isinstance(error, HTTPException):
             response.headers.update(error.headers or {})
         return response
@@ -107,7 +112,13 @@ def answer_errors(app: FastAPI, monitor: Monitor, renderers: Mapping[str, Render
     # Starlette's own last resort raises the error again, for the server to log with its message.
     def catching(inner: ASGIApp) -> ASGIApp:
         async def call(scope: Scope, receive: Receive, send: Send) -> None:
-            started = False
+            started, unread = False, True
+
+            async def noted() -> Message:
+                nonlocal unread
+                message = await receive()
+                unread = message.get("more_body", False)
+                return message
 
             async def watched(message: Message) -> None:
                 nonlocal started
@@ -115,11 +126,13 @@ def answer_errors(app: FastAPI, monitor: Monitor, renderers: Mapping[str, Render
                 await send(message)
 
             try:
-                await inner(scope, receive, watched)
+                await inner(scope, noted, watched)
             except Exception as error:
                 if started or scope["type"] != "http":
                     raise
                 response = await respond(Request(scope), error)
+                if unread and not isinstance(error, errors.UploadTimedOut):
+                    await _let_sender_finish(Request(scope, receive))
                 await response(scope, receive, send)
 
         return call
@@ -127,3 +140,12 @@ def answer_errors(app: FastAPI, monitor: Monitor, renderers: Mapping[str, Render
     app.add_exception_handler(HTTPException, respond)
     app.add_exception_handler(RequestValidationError, respond)
     app.add_middleware(catching)
+
+
+async def _let_sender_finish(request: Request) -> None:
+    """Closing on unread bytes resets the connection, and a client like urllib would never see why it was refused."""
+    closes = "close" in request.headers.get("connection", "").lower() or request.scope["http_version"] == "1.0"
+    if closes and "expect" not in request.headers:
+        with anyio.move_on_after(_LINGER_SECONDS):
+            while (await request.receive()).get("more_body"):
+                pass

@@ -8,10 +8,9 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ulid import ULID
 
-from wardcast_service.monitoring import Monitor
+from wardcast_service.monitoring import PROBES, Monitor
 
 log = structlog.get_logger()
-_PROBES = {"/health/live", "/health/ready", "/metrics"}
 
 
 class RequestsLog:
@@ -47,5 +46,5 @@ class RequestsLog:
         method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
         self._monitor.requests.labels(method, route, status).inc()
         self._monitor.request_seconds.labels(route).observe(seconds)
-        write = log.debug if route in _PROBES and status == 200 else log.info
+        write = log.debug if route in PROBES and status == 200 else log.info
         write("request", method=method, route=route, status=status, milliseconds=round(seconds * 1000, 1))

@@ -77,11 +77,11 @@ def test_the_docs_page_loads_everything_from_the_service(client):
     assert page.headers["content-security-policy"].startswith("default-src 'self'")
 
 
-def test_the_manual_names_every_setting_reason_and_metric(service):
+def test_the_manual_names_every_setting_reason_and_metric(client):
     manual = "".join(page.read_text() for page in DOCS.glob("*.md"))
     names = [f"WARDCAST_{name.upper()}" for name in ServiceSettings.model_fields]
     names += [f"wardcast_drift_{name}" for name in GAUGES] + list(get_args(Reason))
-    names += [fate.name for fate in Fate] + [metric.name for metric in service.monitor.registry.collect()]
+    names += [fate.name for fate in Fate] + re.findall(r"^# TYPE (\S+)", client.get("/metrics").text, re.MULTILINE)
     assert [name for name in names if name not in manual] == []
 
 

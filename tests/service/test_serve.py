@@ -1,12 +1,12 @@
 import json
+import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import time
-import urllib.error
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -42,9 +42,9 @@ def test_a_reply_outlives_a_kill_and_equals_the_offline_one(serve, models_dir, t
     assert offline == {name: each for name, each in posted.json().items() if name not in ("id", "created_at")}
 
 
-def test_workers_share_keys_and_metrics_and_end_with_their_parent(serve):
+def test_workers_share_keys_and_metrics_past_a_death_and_end_with_their_parent(serve):
     server = serve(WARDCAST_WORKERS="2", WARDCAST_DATABASE_TIMEOUT_SECONDS="60")
-    server.wait_for('"model": "mortality-bayesian"', times=3)
+    worker = int(server.wait_for(r'"pid": (\d+), "event": "worker_started"', times=2))
 
     def post(number):
         key = {"Idempotency-Key": str(number // 4)}
@@ -52,9 +52,13 @@ def test_workers_share_keys_and_metrics_and_end_with_their_parent(serve):
 
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(post, range(24)))) == 6
+    os.kill(worker, signal.SIGKILL)
+    server.wait_for("worker_replaced")
+    server.wait_for("worker_started", times=3)
     for _ in range(4):
         metrics = httpx.get(f"{server.url}/metrics", timeout=60).text
-        assert re.findall(r"^wardcast_predictions_total\S+ (\S+)", metrics, re.MULTILINE) == ["6.0"]
+        for name, expected in {"predictions_total": 6, "workers": 2, "worker_starts_total": 3, "model_info": 4}.items():
+            assert sum(map(float, re.findall(rf"^wardcast_{name}\b\S* (\S+)", metrics, re.MULTILINE))) == expected
 
     server.process.kill()
     for _ in range(600):
@@ -66,18 +70,25 @@ def test_workers_share_keys_and_metrics_and_end_with_their_parent(serve):
     pytest.fail("The workers still hold the port.")
 
 
-def test_stalled_and_oversized_uploads_get_their_answer(serve):
-    server = serve(WARDCAST_BODY_TIMEOUT_SECONDS="1", WARDCAST_MAX_BODY_BYTES="100")
-    for rest, status in [
-        (b"Content-Length: 50\r\n\r\n{", b"408"),
-        (b"Content-Length: 101\r\n\r\n", b"413"),
-        (b"Transfer-Encoding: chunked\r\n\r\n65\r\n" + b" " * 101 + b"\r\n", b"413"),
-    ]:
-        with socket.create_connection(("127.0.0.1", port_of(server)), timeout=60) as connection:
-            connection.sendall(b"POST /v1/predictions HTTP/1.1\r\nHost: localhost\r\n" + rest)
-            assert connection.recv(1024).split()[1] == status
-    with pytest.raises(urllib.error.HTTPError, match="413"):
-        urllib.request.urlopen(f"{server.url}/v1/predictions", b" " * 2**24, timeout=60)
+def test_sigterm_finishes_a_request_in_flight_and_takes_no_new_one(serve):
+    server, body = serve(WARDCAST_IDLE_TIMEOUT_SECONDS="60"), json.dumps(made_up.request()).encode()
+    head = f"POST /v1/predictions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\nExpect: 100-continue"
+    address = ("127.0.0.1", port_of(server))
+    with socket.create_connection(address, timeout=60) as connection:
+        connection.sendall(f"{head}\r\n\r\n".encode())
+        assert connection.recv(1024).split()[1] == b"100"
+        server.process.terminate()
+
+        def knock():
+            for _ in range(1200):
+                socket.create_connection(address).close()
+                time.sleep(0.05)
+
+        with pytest.raises(ConnectionError):
+            knock()
+        connection.sendall(body)
+        assert connection.recv(1024).split()[1] == b"201"
+    assert server.process.wait(60) == 0
 
 
 def test_a_port_in_use_is_one_message(tmp_path):
@@ -87,10 +98,3 @@ def test_a_port_in_use_is_one_message(tmp_path):
         ended = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=120)
     assert ended.returncode == 1
     assert ended.stderr == f"Error: Port {port} is in use. Stop what is using it, or choose another --port.\n"
-
-
-@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "site.example"])
-def test_any_address_but_loopback_is_refused_before_a_socket_opens(host, monkeypatch):
-    monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("It tried to listen."))
-    with pytest.raises(WardcastError, match="not a loopback address"):
-        listen(host, 0)

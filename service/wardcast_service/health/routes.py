@@ -1,16 +1,25 @@
-from contextlib import suppress
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends, Request
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from wardcast.records import Record
 from wardcast_service.dependencies import ServiceDep
-from wardcast_service.errors import DatabaseUnavailable
+from wardcast_service.health.probes import Probes
 from wardcast_service.openapi import problem_responses
 
 router = APIRouter(tags=["health"])
+
+
+async def _probes(request: Request, service: ServiceDep) -> Probes:
+    if not hasattr(request.app.state, "probes"):
+        request.app.state.probes = Probes(service)
+    probes: Probes = request.app.state.probes
+    return probes
+
+
+ProbesDep = Annotated[Probes, Depends(_probes)]
 
 
 class Health(Record):
@@ -24,17 +33,13 @@ async def live() -> Health:
 
 
 @router.get("/health/ready", responses=problem_responses(503))
-def ready(service: ServiceDep) -> Health:
-    """The models are loaded and the database answers."""
-    service.database.check()
+async def ready(probes: ProbesDep) -> Health:
+    """A model is in service and the database answers."""
+    await probes.check_ready()
     return Health(status="ready")
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-def metrics(service: ServiceDep) -> PlainTextResponse:
+async def metrics(probes: ProbesDep) -> PlainTextResponse:
     """Prometheus metrics, over all workers."""
-    drift = b""
-    # The other metrics matter most while the database is down.
-    with suppress(DatabaseUnavailable), service.database.reading() as connection:
-        drift = service.drift_gauges.exposition(connection)
-    return PlainTextResponse(service.monitor.exposition() + drift, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return PlainTextResponse(await probes.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
