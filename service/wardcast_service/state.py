@@ -1,21 +1,29 @@
 """All that a running service holds."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
 import anyio
 import structlog
 
-from wardcast.catalogue import Catalogue
+from wardcast.catalogue import REFERENCE_MODELS, Catalogue
 from wardcast.code_map import CodeMap
+from wardcast.errors import BundleError
 from wardcast.fhir.reading import FhirReader
 from wardcast.runtime import granted_cores
+from wardcast.scoring import Model
 from wardcast_service.audits.auditor import Auditor
 from wardcast_service.audits.gauges import DriftGauges
 from wardcast_service.cds_hooks.tokens import TrustedClient
 from wardcast_service.database import Database
+from wardcast_service.models.following import Rollout
+from wardcast_service.models.plan import Release, current_plan
+from wardcast_service.models.store import load_model
+from wardcast_service.models.verifying import tried
 from wardcast_service.monitoring import Monitor
+from wardcast_service.predictions.shadowing import Shadows
 from wardcast_service.settings import ServiceSettings
 
 log = structlog.get_logger()
@@ -25,7 +33,8 @@ Result = TypeVar("Result")
 @dataclass(frozen=True)
 class Service:
     settings: ServiceSettings
-    catalogue: Catalogue
+    rollout: Rollout
+    shadows: Shadows
     database: Database
     monitor: Monitor
     scoring_threads: anyio.CapacityLimiter
@@ -39,17 +48,44 @@ class Service:
         """Load the models and bring the database up to date, or raise a `WardcastError` that says why not."""
         code_map, keys, issuer = CodeMap.read(settings.code_map), settings.cds_keys, settings.cds_issuer
         cds_client = TrustedClient.read(keys, issuer) if keys and issuer else None
-        catalogue = Catalogue.load(settings.models, settings.device, max(1, granted_cores() // settings.workers))
-        database = Database(settings.database, settings.database_timeout_seconds)
+        threads = max(1, granted_cores() // settings.workers)
         try:
+            folder, fault = Catalogue.load(settings.models, settings.device, threads), None
+        except BundleError as error:
+            # A replica needs no folder if the database has promoted models.
+            folder, fault = Catalogue([], {(settings.models or REFERENCE_MODELS).name: str(error)}), error
+        with ExitStack() as on_failure:
+            database = Database(settings.database, settings.database_timeout_seconds)
+            on_failure.callback(database.close)
             database.upgrade()
-        except BaseException:
-            database.close()
-            raise
-        threads, gauges = anyio.CapacityLimiter(settings.scoring_threads), DriftGauges(catalogue, settings)
+            with database.reading() as connection:
+                if fault and not current_plan(connection)[1].pinned:
+                    raise fault
+
+            def load(release: Release) -> Model:
+                return tried(load_model(database, release.name, release.version, settings.device, threads))
+
+            monitor = Monitor(Catalogue([]))
+            rollout = Rollout(settings, database, monitor, folder, load)
+            rollout.start()
+            on_failure.pop_all()
         return cls(
-            settings, catalogue, database, Monitor(catalogue), threads, Auditor(settings), gauges, code_map, cds_client
+            settings=settings,
+            rollout=rollout,
+            shadows=Shadows(settings, database, monitor.registry),
+            database=database,
+            monitor=monitor,
+            scoring_threads=anyio.CapacityLimiter(settings.scoring_threads),
+            auditor=Auditor(settings),
+            drift_gauges=DriftGauges(lambda: rollout.catalogue, settings),
+            code_map=code_map,
+            cds_client=cds_client,
         )
+
+    @property
+    def catalogue(self) -> Catalogue:
+        """The models in service now. It is replaced whole as they are rolled out, and never changed."""
+        return self.rollout.catalogue
 
     @property
     def fhir_reader(self) -> FhirReader:
@@ -57,16 +93,15 @@ class Service:
 
     async def offload(self, work: Callable[[], Result]) -> Result:
         """Parse and score off the event loop, on threads of their own: reads and probes never wait behind it."""
-        return await anyio.to_thread.run_sync(work, limiter=self.scoring_threads)
+        return await self.monitor.queued(work, self.scoring_threads)
 
     def log_models(self) -> None:
-        for model in self.catalogue.models.values():
-            log.info("model_loaded", model=model.name, version=model.identity.version, provider=model.network.provider)
+        self.rollout.log_models()
         if self.code_map.rules:
             log.info("code_map_loaded", version=self.code_map.version, rules=len(self.code_map.rules))
-        for name, reason in self.catalogue.refused.items():
-            log.error("model_refused", model=name, reason=reason)
 
     def close(self) -> None:
+        self.shadows.close()
+        self.rollout.close()
         self.auditor.close()
         self.database.close()

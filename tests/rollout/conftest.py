@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import dataclass
 
 import pytest
@@ -5,8 +6,9 @@ from typer.testing import CliRunner
 
 import made_up
 from service.conftest import client, count, database_location, report, score, service, start  # noqa: F401
+from wardcast.bundle import Bundle
 from wardcast.errors import WardcastError
-from wardcast_service import commands
+from wardcast_service import commands, logs
 from wardcast_service.models import session
 
 
@@ -20,7 +22,8 @@ class Ran:
 def wardcast(database_location, models_dir, monkeypatch):  # noqa: F811
     """Runs a command in this process, on the service's database and folder."""
     # It would point this process's logs at the runner's stream.
-    monkeypatch.setattr(session, "configure_logs", lambda level: None)
+    for module in (session, logs):
+        monkeypatch.setattr(module, "configure_logs", lambda level: None)
 
     def wardcast(*words, fails=False, models=models_dir):
         variables = {"WARDCAST_DATABASE": database_location, "WARDCAST_MODELS": str(models), "COLUMNS": "200"}
@@ -41,3 +44,33 @@ def predict():
         return reply.json()
 
     return predict
+
+
+@pytest.fixture(autouse=True)
+def _prompt_workers(monkeypatch):
+    monkeypatch.setenv("WARDCAST_ROLLOUT_POLL_SECONDS", "0.1")
+
+
+@pytest.fixture
+def folder(models_dir, tmp_path):
+    """A copy of the models that a test may change."""
+    return shutil.copytree(models_dir, tmp_path / "models")
+
+
+@pytest.fixture
+def version():
+    return lambda folder: Bundle.read(folder).version
+
+
+@pytest.fixture
+def variant(models_dir, tmp_path):
+    """Writes another version of the default mortality model, whose logits are higher by `shift`."""
+
+    def variant(name, shift):
+        old = Bundle.read(models_dir / "mortality-bayesian")
+        weights = old.weights() | {"output.bias": old.weights()["output.bias"] + shift}
+        new = Bundle.pack(old.manifest, old.vocabulary, old.terminology, old.graph, weights, old.thresholds.values)
+        new.write(tmp_path / name)
+        return tmp_path / name
+
+    return variant

@@ -1,20 +1,17 @@
 """Runs audits in a process of their own, so that none holds up a score, and keeps the results."""
 
-import multiprocessing
-import os
-import signal
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Executor, Future
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 
-from wardcast_service.audits.jobs import Audit, Job
+from wardcast_service.audits.jobs import Job
+from wardcast_service.audits.replies import Audit
+from wardcast_service.background import background_process
 from wardcast_service.database import Database
 from wardcast_service.errors import AuditsUnavailable
-from wardcast_service.logs import configure_logs
-from wardcast_service.processes import stop_with_parent
 from wardcast_service.settings import ServiceSettings
 
 KEPT_RESULTS = 64
@@ -26,7 +23,7 @@ class Auditor:
 
     def __init__(self, settings: ServiceSettings) -> None:
         self._settings = settings
-        self._pool: ProcessPoolExecutor | None = None
+        self._pool: Executor | None = None
         self._results: OrderedDict[Hashable, Future[Audit]] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -54,20 +51,10 @@ class Auditor:
                 return self._pool.submit(_run, job, self._settings)
             except BrokenProcessPool:
                 self._pool.shutdown(wait=False)
-        # A fork would inherit ONNX Runtime's threads and the database's connections.
-        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare, (self._settings,))
+        self._pool = background_process(self._settings)
         return self._pool.submit(_run, job, self._settings)
 
 
-def _prepare(settings: ServiceSettings) -> None:
-    configure_logs(settings.log_level)
-    # Ctrl-C reaches every process of the terminal. The service ends this one in its own time.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(os, "nice"):
-        os.nice(5)
-    threading.Thread(target=stop_with_parent, daemon=True).start()
-
-
 def _run(job: Job, settings: ServiceSettings) -> Audit:
-    with closing(Database(settings.database, settings.database_timeout_seconds)) as database:
+    with closing(Database(settings.database, settings.database_timeout_seconds, prompt=False)) as database:
         return job.run(database)

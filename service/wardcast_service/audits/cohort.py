@@ -78,7 +78,7 @@ def build_cohort(rows: Sequence[Row[Any]], task: Task, manifests: dict[str, Mani
     if not with_outcomes:
         truth = np.full(len(rows), np.nan)
     elif task == "ccs":
-        truth = np.array([_rank(row, manifests[row.model_version]) for row in rows], dtype=np.float64)
+        truth = np.array([class_rank(row.classes, row.ccs, manifests[row.model_version]) for row in rows], np.float64)
     else:
         truth = column("died")
     members = None
@@ -115,11 +115,11 @@ def _attribute(rows: Sequence[Row[Any]], name: str) -> list[Any]:
     return [audit and audit.get(name) for audit in _values(rows, "audit")]
 
 
-def _rank(row: Row[Any], manifest: Manifest) -> int | None:
+def class_rank(top: list[str] | None, true: str | None, manifest: Manifest) -> int | None:
     """As in the offline report, a class that the model does not have is no outcome to judge it by."""
-    if row.classes is None or row.ccs not in manifest.classes:
+    if top is None or true is None or true not in manifest.classes:
         return None
-    return int(row.classes.index(row.ccs)) if row.ccs in row.classes else TOP_CLASSES
+    return top.index(true) if true in top else TOP_CLASSES
 
 
 def _values(rows: Sequence[Row[Any]], name: str) -> list[Any]:

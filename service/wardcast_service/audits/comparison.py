@@ -11,12 +11,11 @@ from wardcast.subgroups import Groups
 from wardcast_service.audits import measures
 from wardcast_service.audits.cohort import Cohort
 from wardcast_service.audits.flags import flag_groups, verdict
-from wardcast_service.audits.measures import MOST_OTHERS, SHARE_NOT_SCORED, Bootstrap, Drawn
+from wardcast_service.audits.measures import MOST_OTHERS, OF_DECISIONS, SHARE_NOT_SCORED, Bootstrap, Drawn
 from wardcast_service.audits.replies import AuditedGroup, Comparison
 from wardcast_service.audits.significance import FALSE_FLAG_RATE
 from wardcast_service.audits.suppression import WITHHELD, Mask, Verdicts, count, screen_cells, screen_total
 
-_OF_DECISIONS = ("recall", "precision", "alert_rate", "top_1_recall", f"top_{TOP_CLASSES}_recall")
 # Both are larger in a smaller group even under a perfect model, so a difference would mislead.
 _NOT_COMPARED = ("ece", "ace")
 
@@ -33,7 +32,7 @@ class _Allowed:
         if name == SHARE_NOT_SCORED:
             return self.awaiting and self.not_scored
         alone = {"recall": self.recall, "alert_rate": self.alert_rate}
-        return alone.get(name, self.decisions or name not in _OF_DECISIONS)
+        return alone.get(name, self.decisions or name not in OF_DECISIONS)
 
 
 def compare(cohort: Cohort, groups: Groups, rounds: int = BOOTSTRAPS) -> Comparison:
@@ -140,7 +139,7 @@ def _shown(drawn: Drawn, allowed: bool, undefined: str) -> Estimate:
 def _why_undefined(metric: str, cohort: Cohort, own: Mask) -> str:
     if not (own & cohort.known).any():
         return "Undefined: no scored encounter here has an outcome."
-    if metric in _OF_DECISIONS and not (own & cohort.decided).any():
+    if metric in OF_DECISIONS and not (own & cohort.decided).any():
         return "Undefined: no score here came with a decision, as is usual after the model's window."
     if metric == "precision":
         return "Undefined: there was no alert."

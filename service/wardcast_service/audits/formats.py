@@ -15,14 +15,15 @@ from rich.table import Table
 from wardcast.errors import WardcastError
 from wardcast.metrics import Estimate
 from wardcast.records import printable
-from wardcast_service.audits.layout import lay_out
-from wardcast_service.audits.replies import DriftAudit, SubgroupAudit
+from wardcast_service.audits.layout import PAIRED_COUNTS, lay_out
+from wardcast_service.audits.replies import Audit, DriftAudit, ShadowAudit, SubgroupAudit
 from wardcast_service.audits.suppression import WITHHELD
 
 Format = Literal["table", "json", "csv", "html"]
 _ENDINGS: dict[str, Format] = {".txt": "table", ".json": "json", ".csv": "csv", ".html": "html"}
 _Row = dict[str, object]
 _SUBGROUP_COLUMNS = ("group", "measure", "value", "low", "high", "difference", "difference_low", "difference_high")
+_SHADOW_COLUMNS = ("of", "measure", "value", "low", "high")
 _DRIFT_COLUMNS = ("week", "measure", "input", "value", "reference")
 
 
@@ -32,7 +33,7 @@ def format_of(out: Path | None) -> Format:
     return "table" if out is None else _ENDINGS[out.suffix.lower()]
 
 
-def render(audit: SubgroupAudit | DriftAudit, format: Format, width: int = 120) -> str:
+def render(audit: Audit, format: Format, width: int = 120) -> str:
     if format == "json":
         return audit.model_dump_json()
     if format == "csv":
@@ -43,7 +44,7 @@ def render(audit: SubgroupAudit | DriftAudit, format: Format, width: int = 120) 
     return _text(audit, width)
 
 
-def _text(audit: SubgroupAudit | DriftAudit, width: int) -> str:
+def _text(audit: Audit, width: int) -> str:
     layout, out = lay_out(audit), io.StringIO()
     console = Console(file=out, width=width, markup=False, emoji=False, highlight=False, color_system=None)
 
@@ -64,14 +65,17 @@ def _text(audit: SubgroupAudit | DriftAudit, width: int) -> str:
     return "".join(f"{line.rstrip()}\n" for line in out.getvalue().splitlines())
 
 
-def _csv(audit: SubgroupAudit | DriftAudit) -> str:
+def _csv(audit: Audit) -> str:
     """A row for each figure, ready for a pivot table."""
     out, scope = io.StringIO(), {"model": audit.model, "version": " ".join(audit.versions), "hour": audit.hour}
-    columns, rows = (
-        (_DRIFT_COLUMNS, _drift_rows(audit))
-        if isinstance(audit, DriftAudit)
-        else (_SUBGROUP_COLUMNS, _subgroup_rows(audit))
-    )
+    columns: tuple[str, ...]
+    if isinstance(audit, DriftAudit):
+        columns, rows = _DRIFT_COLUMNS, _drift_rows(audit)
+    elif isinstance(audit, ShadowAudit):
+        columns, rows = _SHADOW_COLUMNS, _shadow_rows(audit)
+        scope |= {"candidate": audit.candidate, "candidate_version": audit.candidate_version}
+    else:
+        columns, rows = _SUBGROUP_COLUMNS, _subgroup_rows(audit)
     writer = csv.DictWriter(out, (*scope, *columns, "flagged", "note"), quoting=csv.QUOTE_NONNUMERIC)
     writer.writeheader()
     for row in (*rows, *(_count({}, f"left_out.{why}", count) for why, count in audit.left_out.items())):
@@ -128,3 +132,20 @@ def _drift_rows(audit: DriftAudit) -> Iterator[_Row]:
             own, share = row | {"input": each.input}, {"value": each.share, "reference": each.reference_share}
             yield own | {"measure": "input_share", **share, "flagged": int(each.share_drifted)}
             yield own | {"measure": "input_shift", "value": each.shift, "flagged": int(each.values_drifted)}
+
+
+def _shadow_rows(audit: ShadowAudit) -> Iterator[_Row]:
+    yield from (_count({}, name, getattr(audit, name)) for name in PAIRED_COUNTS[audit.task])
+    for of, metrics in (
+        ("live", audit.live.metrics),
+        ("shadow", audit.shadow.metrics),
+        ("difference", audit.difference),
+    ):
+        for name, each in metrics.items():
+            yield {"of": of, "measure": name, **each.model_dump(exclude={"reason"}), "note": each.reason}
+    for of, model in (("live", audit.live), ("shadow", audit.shadow)):
+        if model.uncertainty:
+            means = {"mean_risk": model.mean_risk} | model.uncertainty.model_dump()
+            yield from ({"of": of, "measure": name, "value": value} for name, value in means.items())
+    for warning in audit.warnings:
+        yield {"measure": f"warning.{warning.code}", "note": warning.message}

@@ -1,6 +1,6 @@
 """Drift as Prometheus gauges. They come from the database, so every worker agrees and a resent stay counts once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
@@ -32,7 +32,7 @@ GAUGES = {
 class DriftGauges:
     """Of the seven days up to each model's latest admission."""
 
-    def __init__(self, catalogue: Catalogue, settings: ServiceSettings) -> None:
+    def __init__(self, catalogue: Callable[[], Catalogue], settings: ServiceSettings) -> None:
         self._catalogue, self._settings = catalogue, settings
         self._measured: dict[str, tuple[object, Period | None]] = {}
 
@@ -41,17 +41,18 @@ class DriftGauges:
             name: GaugeMetricFamily(f"wardcast_drift_{name}", meaning, labels=("model", *labels))
             for name, (meaning, labels) in GAUGES.items()
         }
-        for model in self._catalogue.models.values():
-            if (period := self._period(connection, model)) is not None:
+        catalogue = self._catalogue()
+        for model in catalogue.models.values():
+            if (period := self._period(connection, catalogue, model)) is not None:
                 for name, labels, value in _samples(period):
                     if value is not None:
                         gauges[name].add_metric((model.name, *labels), value)
         return generate_latest(_Collected(list(gauges.values())))
 
-    def _period(self, connection: Connection, model: Model) -> Period | None:
+    def _period(self, connection: Connection, catalogue: Catalogue, model: Model) -> Period | None:
         query = AuditQuery(model=model.name, version=model.bundle.version)
-        selection = resolve(connection, query, self._settings, self._catalogue)
-        state = selection.state(connection)
+        selection = resolve(connection, query, self._settings, catalogue)
+        state = model.bundle.version, selection.state(connection)
         if (known := self._measured.get(model.name)) and known[0] == state:
             return known[1]
         admissions = select(tracks.c.first_admitted_at).where(

@@ -1,6 +1,7 @@
-"""The two audits, from the database to their replies. The command runs them itself; the service hands them on."""
+"""The audits, from the database to their replies. The command runs them itself; the service hands them on."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import compress
@@ -17,33 +18,44 @@ from wardcast_service.audits.comparison import compare
 from wardcast_service.audits.drift import DRIFT_COLUMNS, measure_period
 from wardcast_service.audits.landmark import Landmarks, read_landmarks
 from wardcast_service.audits.profiles import nearest_reference
-from wardcast_service.audits.replies import DriftAudit, DriftReference, Scope, SubgroupAudit, Week
-from wardcast_service.audits.selection import AuditQuery, Selection, SubgroupQuery, resolve
+from wardcast_service.audits.replies import Audit, DriftAudit, DriftReference, Scope, ShadowAudit, SubgroupAudit, Week
+from wardcast_service.audits.selection import AuditQuery, Selection, ShadowQuery, SubgroupQuery, resolve
+from wardcast_service.audits.shadow import find_shadow, pair, read_shadow_scores, shadow_state
 from wardcast_service.database import Database
+from wardcast_service.models.plan import Release
 from wardcast_service.models.store import manifests_of
+from wardcast_service.predictions.tables import predictions
 from wardcast_service.settings import ServiceSettings
-
-Audit = SubgroupAudit | DriftAudit
 
 
 @dataclass(frozen=True)
 class Job:
-    """A `SubgroupQuery` asks for subgroups, and any other for drift."""
+    """A `SubgroupQuery` asks for subgroups, a `ShadowQuery` for `candidate`, and any other for drift."""
 
     query: AuditQuery
     selection: Selection
     manifests: dict[str, Manifest]
+    candidate: Release | None = None
 
     @classmethod
     def plan(
         cls, connection: Connection, query: AuditQuery, settings: ServiceSettings, catalogue: Catalogue | None = None
     ) -> "Job":
+        candidate = None
+        if isinstance(query, ShadowQuery):
+            candidate, query = find_shadow(connection, query)
         selection = resolve(connection, query, settings, catalogue)
-        return cls(query, selection, manifests_of(connection, catalogue, selection.versions))
+        return cls(query, selection, manifests_of(connection, catalogue, selection.versions), candidate)
+
+    def state(self, connection: Connection) -> Hashable:
+        """Changes whenever the result could."""
+        return self.selection.state(connection), self.candidate and shadow_state(connection, self.candidate)
 
     def run(self, database: Database) -> Audit:
         if len({manifest.task for manifest in self.manifests.values()}) > 1:
             raise InvalidInput.at("version", "This name has stood for models of different tasks. Give one version.")
+        if self.candidate is not None:
+            return self._shadow(database, self.candidate)
         return self._subgroups(database, self.query) if isinstance(self.query, SubgroupQuery) else self._drift(database)
 
     @property
@@ -65,6 +77,28 @@ class Job:
             by=list(query.by),
             attributes=[*ATTRIBUTES, *audit_keys(found.rows)],
             warnings=_warnings(found, cohort, query, comparison.complete, len(self.manifests) > 1),
+        )
+
+    def _shadow(self, database: Database, candidate: Release) -> ShadowAudit:
+        task = self._manifest.task
+        with database.reading() as connection:
+            found = read_landmarks(connection, self.selection, [predictions.c.id, *cohort_columns(task, False)])
+            scores = read_shadow_scores(connection, found.rows, candidate.version)
+            [manifest] = manifests_of(connection, None, [candidate.version]).values()
+        live = build_cohort(found.rows, task, self.manifests, with_outcomes=True)
+        warnings = _warnings(found, live, SubgroupQuery(), complete=True, mixed=False)
+        if (recalibration := manifest.recalibration) and any(
+            row.admitted_at <= recalibration.last_admitted_at for row in found.rows if row.id in scores
+        ):
+            day = recalibration.last_admitted_at.astimezone(self.selection.zone).date() + timedelta(days=1)
+            message = f"The shadow may have been recalibrated on some of these patients. Set admitted_from to {day}."
+            warnings.append(Caution(code="fitted_on_these", message=message))
+        return ShadowAudit(
+            **dict(self._scope(found)),
+            **dict(pair(live, found.rows, scores, manifest)),
+            candidate=candidate.name,
+            candidate_version=candidate.version,
+            warnings=warnings,
         )
 
     def _drift(self, database: Database) -> DriftAudit:

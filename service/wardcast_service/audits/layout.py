@@ -4,7 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from wardcast.metrics import Estimate
-from wardcast_service.audits.replies import AuditedGroup, DriftAudit, OutputDrift, Scope, SubgroupAudit, Week
+from wardcast_service.audits.replies import (
+    Audit,
+    AuditedGroup,
+    DriftAudit,
+    OutputDrift,
+    Scope,
+    ShadowAudit,
+    SubgroupAudit,
+    Week,
+)
 
 FEW = "withheld"
 METRIC_NAMES = {
@@ -19,6 +28,13 @@ METRIC_NAMES = {
     "top_1_recall": "Top-1 recall",
     "top_5_recall": "Top-5 recall",
     "share_not_scored": "Share not scored",
+}
+SCORING_RULES = {"nll": "Log loss", "brier": "Brier score"}
+_MEANS = ("Mean risk", "Std", "Logit std", "Spread", "Decision variance")
+_COUNTS = ("encounters", "with_outcome", "missed", "only_live_scored", "only_shadow_scored")
+PAIRED_COUNTS = {
+    "mortality": (*_COUNTS[:2], "deaths", *_COUNTS[2:], "only_live_alerted", "only_shadow_alerted"),
+    "ccs": _COUNTS,
 }
 
 
@@ -40,13 +56,15 @@ class Layout:
     notes: list[str]
 
 
-def lay_out(audit: SubgroupAudit | DriftAudit) -> Layout:
+def lay_out(audit: Audit) -> Layout:
     left_out = (f"{why.replace('_', ' ')}: {_count(count)}" for why, count in audit.left_out.items() if count != 0)
     notes = [
         f"Encounters left out: {'; '.join(left_out) or 'none'}.",
         f'"{FEW}" and "suppressed" stand for a count of 1 to 10 patients, or a figure that would give one away.',
         *(["This model is for research only."] if audit.research_only else []),
     ]
+    if isinstance(audit, ShadowAudit):
+        return _shadow(audit, notes)
     if isinstance(audit, DriftAudit):
         columns = ("Week of", "Scored", "Not scored", "Unknown codes", "Mean risk", "Risk shift", "Std shift")
         findings = [f"Week of {week.week}: {', '.join(found)}." for week in audit.weeks if (found := _drifted(week))]
@@ -67,6 +85,45 @@ def lay_out(audit: SubgroupAudit | DriftAudit) -> Layout:
     nothing = "No group was flagged." if judged else "There are too few outcomes to tell."
     title = f"{audit.model} by {' and '.join(audit.by)}"
     return Layout(title, _scope(audit), findings or [nothing], [each for each in _tables(audit) if each.rows], notes)
+
+
+def _shadow(audit: ShadowAudit, notes: list[str]) -> Layout:
+    names, live, shadow = METRIC_NAMES | SCORING_RULES, audit.live, audit.shadow
+    less = {name: audit.difference[name] for name in names if name in audit.difference}
+    findings = [
+        f"{names[name]} is {'higher' if each.low > 0 else 'lower'} for the shadow: {interval_text(each, '+')}."
+        for name, each in less.items()
+        if each.low is not None and each.high is not None and not each.low <= 0 <= each.high
+    ]
+    judged = any(each.value is not None for each in less.values())
+    nothing = "No difference was found." if judged else "There are too few outcomes to tell."
+    accuracy = [
+        (
+            title,
+            interval_text(live.metrics[name]),
+            interval_text(shadow.metrics[name]),
+            interval_text(less[name], "+") if name in less else "",
+        )
+        for name, title in names.items()
+        if name in live.metrics
+    ]
+    means = [
+        (title, *map(_number, (each.mean_risk, *each.uncertainty.model_dump().values())))
+        for title, each in (("Live", live), ("Shadow", shadow))
+        if each.uncertainty
+    ]
+    counts = [(name.replace("_", " ").capitalize(), _count(getattr(audit, name))) for name in PAIRED_COUNTS[audit.task]]
+    tables = [
+        Table("On the same encounters", ("Metric", "Live", "Shadow", "Shadow less live"), accuracy if judged else []),
+        Table("The members' disagreement", ("Model", *_MEANS), means),
+        Table("Encounters that both scored, and the rest", ("Count", "Number"), counts),
+    ]
+    notes[:0] = [
+        *(warning.message for warning in audit.warnings),
+        "Ranges are 95% bootstrap intervals, each by itself. A difference's draws the same encounters for both models.",
+    ]
+    title = f"{audit.candidate}@{audit.candidate_version} in the shadow of {audit.model}"
+    return Layout(title, _scope(audit), findings or [nothing], [each for each in tables if each.rows], notes)
 
 
 def _scope(audit: Scope) -> str:
@@ -91,11 +148,11 @@ def _tables(audit: SubgroupAudit) -> Iterator[Table]:
     for metric, title in METRIC_NAMES.items():
         own = [(each, each.metrics[metric]) for each in groups if each.metrics and metric in each.metrics]
         if any(estimate.value is not None for _, estimate in own):
-            rows = [(each.group, _interval(estimate), _difference(each, metric)) for each, estimate in own]
+            rows = [(each.group, interval_text(estimate), _difference(each, metric)) for each, estimate in own]
             yield Table(title, ("Group", "Value", "Less everyone else's"), rows, [estimate for _, estimate in own])
     yield Table(
         "The members' disagreement",
-        ("Group", "Mean risk", "Std", "Logit std", "Spread", "Decision variance"),
+        ("Group", *_MEANS),
         [
             (each.group, *map(_number, (each.mean_risk, *each.uncertainty.model_dump().values())))
             for each in groups
@@ -113,11 +170,11 @@ def _tables(audit: SubgroupAudit) -> Iterator[Table]:
 
 
 def _difference(group: AuditedGroup, metric: str) -> str:
-    text = _interval(group.difference[metric], "+") if group.difference and metric in group.difference else ""
+    text = interval_text(group.difference[metric], "+") if group.difference and metric in group.difference else ""
     return text + (" FLAG" if any(flag.metric == metric for flag in group.flags) else "")
 
 
-def _interval(estimate: Estimate, sign: str = "") -> str:
+def interval_text(estimate: Estimate, sign: str = "") -> str:
     if estimate.value is None:
         return FEW if (estimate.reason or "").startswith("Withheld") else "undefined"
     bounds = "" if estimate.low is None else f" ({estimate.low:{sign}.3f} to {estimate.high:{sign}.3f})"

@@ -14,6 +14,7 @@ from wardcast_service.audits.replies import CalibrationPoint
 from wardcast_service.audits.suppression import Mask, count, is_few
 
 SHARE_NOT_SCORED = "share_not_scored"
+OF_DECISIONS = ("recall", "precision", "alert_rate", "top_1_recall", f"top_{TOP_CLASSES}_recall")
 # Resampling all of "everyone else" for each of many groups would cost their number times over.
 MOST_OTHERS = 10_000
 

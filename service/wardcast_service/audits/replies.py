@@ -9,7 +9,7 @@ from wardcast.metrics import Estimate
 from wardcast.names import Task
 from wardcast.records import Record
 from wardcast.reply import Caution
-from wardcast.subgroups import Group, MemberCorrelation
+from wardcast.subgroups import Group, MemberCorrelation, Uncertainty
 from wardcast_service.audits.landmark import Reason
 
 Verdict = Literal["flagged", "no difference found", "too few to tell", "too few others to compare"]
@@ -110,3 +110,35 @@ class DriftReference(Record):
 class DriftAudit(Scope):
     reference: DriftReference
     weeks: list[Week]
+
+
+class Contender(Record):
+    mean_risk: float | None
+    uncertainty: Uncertainty | None
+    metrics: dict[str, Estimate]
+
+
+class Pairing(Record):
+    encounters: int | None = Field(description="Those that both models scored. Every figure is of these.")
+    with_outcome: int | None
+    deaths: int | None
+    missed: int | None = Field(description="The shadow never saw the landmark score: before it began, or dropped.")
+    only_live_scored: int | None
+    only_shadow_scored: int | None
+    only_live_alerted: int | None
+    only_shadow_alerted: int | None
+    live: Contender
+    shadow: Contender
+    difference: dict[str, Estimate] = Field(description="The shadow's less the live one's, with paired intervals.")
+    bootstraps: int
+
+
+class ShadowAudit(Pairing, Scope):
+    """`model` and `versions` are the live one's."""
+
+    candidate: str
+    candidate_version: str
+    warnings: list[Caution]
+
+
+Audit = SubgroupAudit | DriftAudit | ShadowAudit

@@ -8,9 +8,9 @@ from fastapi import APIRouter, Query, Response
 
 from wardcast.records import Record
 from wardcast_service.audits.formats import render
-from wardcast_service.audits.jobs import Audit, Job
-from wardcast_service.audits.replies import DriftAudit, SubgroupAudit
-from wardcast_service.audits.selection import AuditQuery, SubgroupQuery
+from wardcast_service.audits.jobs import Job
+from wardcast_service.audits.replies import Audit, DriftAudit, ShadowAudit, SubgroupAudit
+from wardcast_service.audits.selection import AuditQuery, ShadowQuery, SubgroupQuery
 from wardcast_service.dependencies import ServiceDep
 from wardcast_service.errors import AuditsUnavailable
 from wardcast_service.openapi import problem_responses
@@ -40,6 +40,10 @@ class DriftParameters(_Formatted, AuditQuery):
     pass
 
 
+class ShadowParameters(_Formatted, ShadowQuery):
+    pass
+
+
 @router.get("/subgroups", response_model=SubgroupAudit, responses=_FORMATS)
 async def audit_subgroups(asked: Annotated[SubgroupParameters, Query()], service: ServiceDep) -> Response:
     """Accuracy and uncertainty by group, from each encounter's last score at or before `hour`."""
@@ -52,12 +56,18 @@ async def audit_drift(asked: Annotated[DriftParameters, Query()], service: Servi
     return await _answer(service, AuditQuery(**asked.model_dump(exclude={"format"})), asked.format)
 
 
+@router.get("/shadow", response_model=ShadowAudit, responses=_FORMATS)
+async def audit_shadow(asked: Annotated[ShadowParameters, Query()], service: ServiceDep) -> Response:
+    """A shadow model against the live one, on the same encounters at the same moments, with paired intervals."""
+    return await _answer(service, ShadowQuery(**asked.model_dump(exclude={"format"})), asked.format)
+
+
 async def _answer(service: Service, query: AuditQuery, format: Format) -> Response:
     def submit() -> tuple[Future[Audit], bool]:
         # The state is read before the rows are, so a result is never older than its key says.
         with service.database.reading() as connection:
             job = Job.plan(connection, query, service.settings, service.catalogue)
-            state = job.selection.state(connection)
+            state = job.state(connection)
         return service.auditor.submit(job, state)
 
     future, cached = await anyio.to_thread.run_sync(submit)

@@ -7,7 +7,7 @@ from pydantic import Field
 from wardcast.catalogue import Catalogue
 from wardcast.decisions import Policy
 from wardcast.example import example_request
-from wardcast.manifest import CodeSet, Population, TrainingData
+from wardcast.manifest import CodeSet, Population, Recalibration, TrainingData
 from wardcast.names import Task
 from wardcast.records import Record
 from wardcast.reply import ModelIdentity
@@ -34,6 +34,7 @@ class ModelCard(ModelIdentity):
     code_set: CodeSet | None
     data: TrainingData
     metrics: list[MetricsAtHour] = Field(description="On the tuning patients, whom no member was fitted on.")
+    recalibration: Recalibration | None = Field(description="Set if it was recalibrated on local outcomes.")
     example: dict[str, Any] = Field(description="A made-up request that it can score.")
 
 
@@ -45,6 +46,7 @@ class RefusedBundle(Record):
 class ModelList(Record):
     models: list[ModelCard]
     refused: list[RefusedBundle] = Field(description="Bundles that were found but are not served.")
+    disabled: list[str]
 
 
 def model_card(model: Model, catalogue: Catalogue) -> ModelCard:
@@ -66,6 +68,7 @@ def model_card(model: Model, catalogue: Catalogue) -> ModelCard:
         metrics=[
             MetricsAtHour(hour=at.hour, encounters=at.encounters, metrics=at.metrics) for at in manifest.reference
         ],
+        recalibration=manifest.recalibration,
         example=example_request(model),
     )
 
@@ -74,4 +77,5 @@ def model_list(catalogue: Catalogue) -> ModelList:
     return ModelList(
         models=[model_card(model, catalogue) for model in catalogue.models.values()],
         refused=[RefusedBundle(name=name, reason=reason) for name, reason in catalogue.refused.items()],
+        disabled=sorted(catalogue.disabled),
     )

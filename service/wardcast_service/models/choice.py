@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, distinct, func, select
 
-from wardcast.catalogue import Catalogue
+from wardcast.catalogue import Catalogue, usual_defaults
 from wardcast.errors import InvalidInput
 from wardcast.names import Task
 from wardcast.records import suggestion
+from wardcast_service.models.plan import current_plan
 from wardcast_service.models.tables import bundles, model_versions
 from wardcast_service.worklist.tables import CURRENT, worklist
 
@@ -28,9 +29,10 @@ def choose_model(connection: Connection, name: str | None, catalogue: Catalogue 
     if not tasks:
         raise InvalidInput.at("", "The database holds no live prediction yet. Check --database (WARDCAST_DATABASE).")
     if name is None:
-        name = min(
-            served or tasks, key=lambda each: (tasks[each] != "mortality", each != f"{tasks[each]}-bayesian", each)
-        )
+        chosen = catalogue.defaults if catalogue else current_plan(connection)[1].defaults
+        # A default that is disabled or refused stays the default: another model's list would lack its patients.
+        defaults = usual_defaults(tasks) | {task: each for task, each in chosen.items() if each in tasks}
+        name = defaults.get("mortality") or defaults["ccs"]
     if name not in tasks:
         raise InvalidInput.at("model", f"No such model.{suggestion(name, tasks)} Models: {', '.join(sorted(tasks))}.")
     return ChosenModel(name, tasks[name], tuple(row.version for row in used if row.model_name == name))

@@ -1,11 +1,13 @@
 """What each command about models starts with."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from wardcast_service.database import Database, opened
 from wardcast_service.logs import configure_logs
+from wardcast_service.models.lineup import Lineup
 from wardcast_service.settings import ServiceSettings
 
 
@@ -15,3 +17,18 @@ def command_session(database: str | None, models: Path | None = None) -> Iterato
     configure_logs(settings.log_level)
     with opened(settings.database, settings.database_timeout_seconds, create=False) as store:
         yield settings, store
+
+
+@contextmanager
+def looking(database: str | None, models: Path | None) -> Iterator[tuple[Database, Lineup]]:
+    """Before the service has first run there is no database. An empty one stands in, and none is left behind."""
+    with ExitStack() as held:
+        settings = ServiceSettings.load(database=database)
+        if "database" not in settings.model_fields_set and not Path(settings.database).exists():
+            empty = Path(held.enter_context(TemporaryDirectory()), "empty.db")
+            empty.touch()
+            database = str(empty)
+        settings, store = held.enter_context(command_session(database, models))
+        with store.reading() as connection:
+            lineup = Lineup.read(connection, settings.models)
+        yield store, lineup

@@ -21,6 +21,7 @@ def replay(
     from sqlalchemy import select
 
     from wardcast.errors import WardcastError
+    from wardcast_service.access.log import record_command_read
     from wardcast_service.errors import Gone
     from wardcast_service.models.session import command_session
     from wardcast_service.predictions.replaying import Replayer
@@ -33,6 +34,7 @@ def replay(
         replayer, latest = Replayer(store), select(predictions.c.id).order_by(predictions.c.id.desc()).limit(last)
         with store.reading() as connection:
             chosen = ids or connection.scalars(latest).all()[::-1]
+        record_command_read(store, "wardcast replay", chosen)
         for each in chosen:
             try:
                 result = replayer(each)

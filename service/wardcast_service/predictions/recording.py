@@ -40,6 +40,8 @@ def score_and_record(
         # The winner's row is committed by now, and this time it is found.
         return score_and_record(service, question, once, model=model)
     service.monitor.count(recorded)
+    if rows.standard and (shadow := service.rollout.plan.shadows.get(model.name)):
+        service.shadows.offer(recorded.id, shadow)
     return recorded
 
 

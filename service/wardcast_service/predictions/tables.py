@@ -105,6 +105,17 @@ idempotency_keys = Table(
     Column("prediction_id", Text, ForeignKey(predictions.c.id, ondelete="CASCADE"), nullable=False, index=True),
 )
 
+# Apart from `predictions`, so that nothing which shows a score can come upon one. Null is no score.
+shadow_scores = Table(
+    "shadow_scores",
+    metadata,
+    Column("prediction_id", Text, ForeignKey(predictions.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("version", Text, ForeignKey(bundles.c.version), primary_key=True),
+    *(Column(name, Double) for name in ("mean", "std", "logit_std", "spread", "positive_fraction")),
+    Column("classes", JSON(none_as_null=True)),
+    Index(None, "version", "prediction_id"),
+)
+
 
 def is_standard(rows: FromClause) -> ColumnElement[bool]:
     """Live, at the model's default policy and samples. Only these reach the worklist and audits."""

@@ -1,0 +1,139 @@
+"""A shadow model against the live one, on the very same scores' inputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection, Row, func, select
+
+from wardcast.errors import InvalidInput
+from wardcast.manifest import Manifest
+from wardcast.metrics import BOOTSTRAPS, CALIBRATION_ERRORS, Estimate
+from wardcast.scoring import TOP_CLASSES
+from wardcast_service.audits.cohort import Cohort, class_rank
+from wardcast_service.audits.measures import OF_DECISIONS, SHARE_NOT_SCORED, Bootstrap, Drawn, uncertainty
+from wardcast_service.audits.replies import Contender, Pairing
+from wardcast_service.audits.selection import ShadowQuery
+from wardcast_service.audits.suppression import WITHHELD, Mask, count, is_few
+from wardcast_service.encounters.store import chunks
+from wardcast_service.models.plan import Release, load_changes
+from wardcast_service.predictions.tables import predictions, shadow_scores
+
+_SUMMARIES = ("mean", "positive_fraction", "std", "logit_std", "spread")
+
+
+def find_shadow(connection: Connection, query: ShadowQuery) -> tuple[Release, ShadowQuery]:
+    """The candidate, and the query with the live model filled in. It works after the shadow has ended, too."""
+    tried = [
+        (live, each)
+        for change in load_changes(connection)
+        for live, each in change.plan.shadows.items()
+        if change.action == "shadow" and each.version == change.version
+    ]
+    if not tried:
+        raise InvalidInput.at("candidate", "No model has been in shadow. Start one with `wardcast models shadow`.")
+    wanted = [
+        (live, each)
+        for live, each in tried
+        if query.candidate in (None, each.name, each.version, str(each)) and query.model in (None, live)
+    ]
+    if not wanted:
+        known = ", ".join(dict.fromkeys(f"{each} beside {live}" for live, each in tried))
+        raise InvalidInput.at("candidate", f"No such model has been in shadow. Shadows: {known}.")
+    live, candidate = wanted[-1]
+    beside = (
+        select(predictions.c.model_version)
+        .join(shadow_scores)
+        .where(shadow_scores.c.version == candidate.version, predictions.c.model_name == live)
+        .order_by(shadow_scores.c.prediction_id.desc())
+        .limit(1)
+    )
+    return candidate, query.model_copy(update={"model": live, "version": query.version or connection.scalar(beside)})
+
+
+def shadow_state(connection: Connection, candidate: Release) -> tuple[str, int | None]:
+    """A shadow's scores arrive after the revision that they belong to."""
+    return candidate.version, connection.scalar(
+        select(func.count()).where(shadow_scores.c.version == candidate.version)
+    )
+
+
+def read_shadow_scores(connection: Connection, rows: Sequence[Row[Any]], version: str) -> dict[str, Row[Any]]:
+    own = select(shadow_scores).where(shadow_scores.c.version == version)
+    return {
+        each.prediction_id: each
+        for some in chunks([row.id for row in rows])
+        for each in connection.execute(own.where(shadow_scores.c.prediction_id.in_(some)))
+    }
+
+
+def pair(live: Cohort, rows: Sequence[Row[Any]], scores: Mapping[str, Row[Any]], manifest: Manifest) -> Pairing:
+    """`rows` are the live cohort's, and `manifest` is the shadow's."""
+    beside = [scores.get(row.id) for row in rows]
+    columns = {name: np.array([each and getattr(each, name) for each in beside], np.float64) for name in _SUMMARIES}
+    if live.task == "ccs":
+        ranks = [each and class_rank(each.classes, row.ccs, manifest) for each, row in zip(beside, rows, strict=True)]
+        columns["truth"] = np.array(ranks, np.float64)
+    shadow, asked = replace(live, members=None, **columns), np.array([each is not None for each in beside], bool)
+    both, known = live.scored & shadow.scored, live.known & shadow.known
+    # Decisions are compared only where both made one: a model with a shorter window makes fewer.
+    undecided = np.isnan(live.positive_fraction + shadow.positive_fraction)
+    live, shadow = (
+        replace(each, positive_fraction=np.where(undecided, np.nan, each.positive_fraction)) for each in (live, shadow)
+    )
+
+    def safe(*cells: Mask) -> bool:
+        return not any(is_few(len(np.unique(live.patient[cell]))) for cell in cells)
+
+    def told(cell: Mask, *siblings: Mask) -> int | None:
+        return count(cell) if safe(cell, *siblings) else None
+
+    died, lived = known & live.died, known & ~live.died
+    outcomes_shown = safe(died, lived)
+    decisions_shown = safe(*(cell & known for each in (live, shadow) for cell in _decision_cells(each)))
+    # A few who await an outcome are left out, or their number would follow from the others.
+    paired = both if safe(both & ~known) or not known.any() else known
+    drawn = [Bootstrap(each, BOOTSTRAPS)(known) for each in (live, shadow)]
+
+    def shown(name: str, figure: Drawn) -> Estimate:
+        if outcomes_shown and (decisions_shown or name not in OF_DECISIONS):
+            return figure.interval()
+        return Estimate(value=None, reason=WITHHELD)
+
+    def contender(cohort: Cohort, figures: Mapping[str, Drawn]) -> Contender:
+        described = paired.any() and safe(paired)
+        return Contender(
+            mean_risk=float(cohort.mean[paired].mean()) if described else None,
+            uncertainty=uncertainty(cohort, paired) if described else None,
+            metrics={name: shown(name, each) for name, each in figures.items() if name != SHARE_NOT_SCORED},
+        )
+
+    alerts = [paired & (each.positive_fraction >= 0.5) for each in (live, shadow)]
+    discordant = alerts[0] & ~alerts[1], alerts[1] & ~alerts[0]
+    return Pairing(
+        encounters=told(paired),
+        with_outcome=told(known),
+        deaths=told(died, lived) if live.task == "mortality" else None,
+        missed=told(~asked),
+        only_live_scored=told(asked & live.scored & ~shadow.scored),
+        only_shadow_scored=told(shadow.scored & ~live.scored),
+        only_live_alerted=told(discordant[0], discordant[1]) if live.task == "mortality" else None,
+        only_shadow_alerted=told(discordant[1], discordant[0]) if live.task == "mortality" else None,
+        live=contender(live, drawn[0]),
+        shadow=contender(shadow, drawn[1]),
+        # Both were drawn from one seed over the same encounters, so each round holds the same patients for both.
+        difference={
+            name: shown(name, Drawn(each.value - drawn[0][name].value, each.draws - drawn[0][name].draws))
+            for name, each in drawn[1].items()
+            if name not in (SHARE_NOT_SCORED, "prevalence", *CALIBRATION_ERRORS)
+        },
+        bootstraps=BOOTSTRAPS,
+    )
+
+
+def _decision_cells(cohort: Cohort) -> list[Mask]:
+    if cohort.task == "ccs":
+        return [cohort.truth == 0, (cohort.truth > 0) & (cohort.truth < TOP_CLASSES), cohort.truth == TOP_CLASSES]
+    decisions = (cohort.alerted, cohort.decided & ~cohort.alerted, ~cohort.decided)
+    return [decision & outcome for decision in decisions for outcome in (cohort.died, ~cohort.died)]
