@@ -137,6 +137,7 @@ def test_another_patients_data_is_refused(client):
     assert (client.post(URL, json=sent).status_code, PATIENT["id"]) == (422, "0042")
 
 
+@pytest.mark.parametrize("database_kind", ["sqlite"])
 def test_the_access_token_is_never_stored_or_logged(client, database_location, capfd):
     assert client.post(URL, json=call() | {"fhirAuthorization": {"access_token": "opensesame"}}).json()["cards"]
     stored = b"".join(file.read_bytes() for file in Path(database_location).parent.glob("wardcast.db*"))
@@ -162,6 +163,7 @@ def test_a_silent_trial_records_scores_and_shows_clinicians_none(start):
     assert len(start().get("/v1/worklist").json()["encounters"]) == 1
 
 
+@pytest.mark.both_databases
 def test_feedback_is_recorded_once_against_the_cards_prediction(client):
     reply = client.post(URL, json=call()).json()
     [shown] = reply["cards"]
@@ -219,6 +221,7 @@ def bearer(key, algorithm="ES384", kid=None, **changes):
 
 
 @pytest.mark.parametrize("algorithm", ["ES384", "RS384"])
+@pytest.mark.both_databases
 def test_a_token_is_accepted_once_even_across_a_restart(guarded, keys, algorithm):
     client, headers = guarded(), bearer(keys[algorithm], algorithm) | {"Host": "wardcast.hospital.example"}
     assert client.post(URL, json=call(), headers=headers).status_code == 200

@@ -38,6 +38,7 @@ def test_a_maps_unit_never_overrides_one_that_was_sent(dry_run):
     assert dry_run(request(("T", 38, "Cel")), RULES).events[0].read_as.value == 38
 
 
+@pytest.mark.both_databases
 def test_each_prediction_keeps_the_map_that_it_was_made_with(start, map_file, count):
     versions = []
     for rules in (RULES, RULES.replace("PULSE,HR", "PULSE,Glucose")):

@@ -65,6 +65,7 @@ def test_a_native_prediction_can_be_read_as_fhir_whatever_its_ids(client):
     assert assessment["subject"]["identifier"] == {"value": "MRN 00/42"}
 
 
+@pytest.mark.both_databases
 def test_a_gzipped_bundle_with_a_bom_and_a_key_is_recorded_once(client, count):
     body = gzip.compress(json.dumps(stay(*vitals()), indent=1).replace("\n", "\r\n").encode("utf-8-sig"))
     headers = {"Content-Type": "application/fhir+json", "Content-Encoding": "gzip", "Idempotency-Key": "k"}

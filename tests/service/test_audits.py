@@ -50,6 +50,7 @@ def audit(service, monkeypatch):
     return audit
 
 
+@pytest.mark.both_databases
 def test_an_encounter_counts_once_by_its_last_standard_score_at_or_before_the_hour(score, landmarks):
     for hour in (48, 12, 48.01, 70, 30):
         score("a", hour)
@@ -63,6 +64,7 @@ def test_an_encounter_counts_once_by_its_last_standard_score_at_or_before_the_ho
     assert landmarks(hour=15) == ({"a": 12}, {"no_score_by_hour": None})
 
 
+@pytest.mark.both_databases
 def test_only_encounters_still_open_at_the_hour_count(score, report, act, landmarks):
     ends = {"before": made_up.at(30), "at": made_up.at(48), "after": made_up.at(48.01), "unknown": None}
     # Hour 48 is on the third, at eight.
@@ -86,6 +88,7 @@ def test_a_readmission_does_not_replace_the_first_stays_score(score, landmarks):
     assert landmarks()[0] == {"0042": 40}
 
 
+@pytest.mark.both_databases
 def test_a_second_close_does_not_bring_a_short_first_stay_back(score, act, landmarks):
     for patient in ("short", "closed in error"):
         score(patient, 12), act(patient, "close", at=made_up.at(20))
@@ -116,6 +119,7 @@ def test_past_stays_with_only_died_get_the_contracts_fields(client, report, audi
     assert "No week has enough encounters" in render(audit(AuditQuery, hour=12), "table")
 
 
+@pytest.mark.both_databases
 def test_those_left_out_are_counted_by_reason_and_dates_are_inclusive(score, report, act, landmarks):
     for patient in ELEVEN:
         score(patient), score(f"late {patient}", 50), score(f"trial {patient}", purpose="trial")
@@ -241,6 +245,7 @@ def test_drift_counts_a_resent_stay_once_and_finds_a_changed_feed(score, audit):
     assert '"input_shift","HR",0.9' in render(result, "csv")
 
 
+@pytest.mark.both_databases
 def test_drift_is_in_the_metrics(client, score):
     for patient in ELEVEN:
         score(patient, 20, 4), score(patient, 24, 4)

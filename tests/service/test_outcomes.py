@@ -19,6 +19,7 @@ def read(tmp_path):
     return read
 
 
+@pytest.mark.both_databases
 def test_an_absent_field_keeps_null_clears_and_history_has_each_change(score, report, find):
     score()
     receipts = [

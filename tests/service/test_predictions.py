@@ -71,6 +71,7 @@ def test_a_restart_shuffled_events_and_later_events_change_no_number(start):
     assert restarted.get(f"{URL}/{first['id']}", params=MEMBERS).json() == first
 
 
+@pytest.mark.both_databases
 def test_the_row_holds_what_audits_and_the_worklist_read(client, service):
     context = {"age": 64, "gender": "F", "ethnicity": "Asian", "care_unit": "Ward 9"}
     request = made_up.request(context=context, audit={"language": "es"}, display={"bed": "12"}, patient_id="0042")
@@ -160,6 +161,7 @@ def test_a_failed_request_does_not_use_up_its_key(client):
     assert client.post(URL, json=made_up.request(), headers=key).status_code == 201
 
 
+@pytest.mark.both_databases
 def test_two_workers_racing_with_one_key_record_once(start, client, count, monkeypatch):
     both_scoring, predict = Barrier(2, timeout=60), Model.predict
 

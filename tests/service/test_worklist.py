@@ -15,6 +15,7 @@ def patients(entries):
     return [entry["patient_id"] for entry in entries]
 
 
+@pytest.mark.both_databases
 def test_an_entry_has_what_a_ward_needs(score, listed, models_dir):
     before = score(hour=12, severity=-2)
     score(hour=20, severity=1)
@@ -40,6 +41,7 @@ def test_a_late_message_replaces_neither_the_score_nor_the_bed(score, listed, fi
     assert [each["hours"] for each in find()["models"][0]["scores"]] == [22, 24]
 
 
+@pytest.mark.both_databases
 def test_racing_messages_leave_one_entry_with_the_newest_score(score, listed):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda hour: score(hour=hour), (5, 30, 7, 12, 3, 29, 8, 2)))
@@ -64,6 +66,7 @@ def test_a_refusal_replaces_an_older_score_and_is_listed_last(score, listed):
     assert (listed()[1]["risk"], listed()[1]["stale"]) == (None, True)
 
 
+@pytest.mark.both_databases
 def test_patients_who_share_an_encounter_id_stay_apart_and_sort_by_bed_or_risk(client, score, listed):
     risks = {
         bed: score(bed, severity=severity, display={"bed": bed})["risk"]["mean"]
@@ -103,6 +106,7 @@ def test_a_score_asked_for_just_now_on_old_data_is_stale(score, listed):
 
 
 @pytest.mark.parametrize("sort", ["risk", "bed"])
+@pytest.mark.both_databases
 def test_paging_meets_each_encounter_once_while_their_order_is_reversed(client, score, report, listed, sort):
     for at in range(7):
         score(str(at), 12, at / 2 - 2, display={"bed": str(at)})
@@ -127,6 +131,7 @@ def test_those_who_have_just_left_take_no_place_on_the_first_page(client, score,
     assert (patients(page["encounters"]), page["next_cursor"]) == (["open"], None)
 
 
+@pytest.mark.both_databases
 def test_an_old_cursor_is_gone_and_its_rows_are_forgotten(client, score, count, monkeypatch):
     for module in (listing, pages):
         monkeypatch.setattr(module, "KEPT_REVISIONS", 2)
@@ -181,6 +186,7 @@ def test_a_patient_who_is_readmitted_to_the_unit_comes_back(score, act, listed, 
     assert find()["state"] == "open"
 
 
+@pytest.mark.both_databases
 def test_a_merge_joins_scores_and_outcomes_and_keeps_the_records(client, score, report, act, find, listed):
     first = score("temporary", 6)
     score("second", 12), score("known", 18)
