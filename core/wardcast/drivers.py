@@ -11,6 +11,7 @@ from pydantic import Field
 
 from wardcast.encoding import Encoded, Encoder, Table, Token, Tokens, joined, number_features
 from wardcast.records import Record
+from wardcast.reply import Prediction
 from wardcast.scoring import Model
 from wardcast.screening import HEIGHT
 from wardcast.timeline import Timeline
@@ -73,6 +74,13 @@ class _Layout:
 def _layouts(encoder: Encoder) -> dict[Table, _Layout]:
     bare = {code.name for code in encoder.vocabulary.codes if code.kind in ("flag", "text")}
     return {table: _Layout(table, tokens, bare) for table, tokens in encoder.tokens.items()}
+
+
+def explain(model: Model, timeline: Timeline, prediction: Prediction) -> Drivers | None:
+    """The drivers of a prediction's `risk`, if it has one."""
+    if prediction.risk is None:
+        return None
+    return find_drivers(model, timeline, prediction.samples, prediction.classes[0].code if prediction.classes else None)
 
 
 def find_drivers(model: Model, timeline: Timeline, samples: int, class_code: str | None = None) -> Drivers:

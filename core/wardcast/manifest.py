@@ -4,6 +4,7 @@ from datetime import datetime
 
 from pydantic import Field, JsonValue
 
+from wardcast.conformal import Cutoffs
 from wardcast.decisions import Policy, RecallPolicy
 from wardcast.metrics import Estimate
 from wardcast.names import Method, Task
@@ -29,9 +30,14 @@ class TrainingData(Record):
     credit: str
     limits: tuple[str, ...] = ()
     fitted_encounters: int
-    tuning_encounters: int = Field(description="The shared set behind thresholds and metrics; no member saw it.")
+    tuning_encounters: int = Field(description="The shared set behind thresholds and metrics.")
     tuning_deaths: int | None = None
     prevalence: float | None = None
+    cross_fitted: bool = Field(
+        default=False,
+        description="The members were fitted on that set too, and each patient in it was judged by a stand-in network "
+        "that was fitted without them. Otherwise no member saw it.",
+    )
 
 
 class Reference(Record):
@@ -91,4 +97,5 @@ class Manifest(Record):
     recipe: dict[str, JsonValue]
     data: TrainingData
     reference: tuple[Reference, ...] = ()
+    conformal: tuple[Cutoffs, ...] = Field(default=(), exclude_if=lambda value: not value)
     recalibration: Recalibration | None = Field(default=None, exclude_if=lambda value: value is None)

@@ -58,6 +58,14 @@ class BinaryMetrics:
             "ace": float(np.abs(np.diff(edges)).sum() / patients),
         }
 
+    def event_1(self, sample: Int[np.ndarray, " drawn"] | None = None) -> float:
+        """The PhysioNet 2012 challenge's score: the lesser of precision and recall, at the threshold that is best."""
+        cells = self._cell if sample is None else self._cell[sample]
+        lived, died = np.bincount(cells, minlength=2 * len(self._risk)).reshape(2, -1)[:, ::-1].cumsum(axis=1)
+        if not len(cells) or not died[-1] or not lived[-1]:
+            return np.nan
+        return float((died / np.maximum(lived + died, died[-1])).max())
+
 
 def alert_metrics(alert: Bool[np.ndarray, " patients"], died: Bool[np.ndarray, " patients"]) -> dict[str, float]:
     found, alerts = np.count_nonzero(alert & died), np.count_nonzero(alert)

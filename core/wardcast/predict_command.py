@@ -13,7 +13,10 @@ def predict(
     file: options.File,
     model: options.ModelName = None,
     models: options.Models = None,
-    include: Annotated[list[str] | None, typer.Option(help="`members` adds each member's probability.")] = None,
+    include: Annotated[
+        list[str] | None,
+        typer.Option(help="`members` adds each member's probability; `drivers`, what moved the model."),
+    ] = None,
     device: Annotated[str | None, typer.Option(help="auto, cpu or cuda.")] = None,
     code_map: options.CodeMapFile = None,
     encounter: options.Encounter = None,
@@ -23,18 +26,24 @@ def predict(
     date_order: options.Order = None,
 ) -> None:
     """Score requests from a file, and print one line of JSON for each."""
+    from wardcast.drivers import explain
     from wardcast.file_questions import FileQuestions
     from wardcast.request import Question
     from wardcast.scoring import Model
     from wardcast.settings import ScoringSettings
 
     settings = ScoringSettings.load(models=models, device=device, code_map=code_map, timezone=timezone)
-    if set(include or ()) - {"members"}:
-        raise WardcastError("--include takes `members`.")
+    included = {name.strip() for listed in include or () for name in listed.split(",")}
+    if included - {"members", "drivers"}:
+        raise WardcastError("--include takes `members`, `drivers` or both.")
 
     def answer(chosen: Model, question: Question) -> str:
         prediction = chosen.predict(question, decide_outside_window=settings.decide_outside_window)
-        return json.dumps(prediction.body(members=bool(include)))
+        body = prediction.body(members="members" in included)
+        if "drivers" in included:
+            drivers = explain(chosen, question.timeline, prediction)
+            body["drivers"] = drivers and drivers.model_dump(mode="json")
+        return json.dumps(body)
 
     if FileQuestions(file, settings, model, encounter, as_of, decimal, date_order).answer(answer):
         raise typer.Exit(1)

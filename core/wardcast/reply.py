@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from wardcast.conformal import ClassSet
 from wardcast.decisions import Policy
 from wardcast.manifest import CodeSet
 from wardcast.names import Method, Task
@@ -113,6 +114,7 @@ class Prediction(Record):
     code_set: CodeSet | None = None
     classes: list[ClassRisk] | None = None
     class_uncertainty: ClassUncertainty | None = None
+    class_set: ClassSet | None = None
     input: InputReport
     warnings: list[Caution]
     members: Members | None = None
@@ -121,7 +123,7 @@ class Prediction(Record):
         """As JSON, without the fields that belong to the other task or were not asked for."""
         absent = {"reason"} if self.reason is None else set()
         if self.task != "ccs":
-            absent |= {"code_set", "classes", "class_uncertainty"}
+            absent |= {"code_set", "classes", "class_uncertainty", "class_set"}
         if not members:
             absent.add("members")
         body = self.model_dump(mode="json", exclude=absent)

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJso
 from typing_extensions import TypedDict
 
 from wardcast.code_map import NO_MAP, CodeMap
+from wardcast.conformal import COVERAGES
 from wardcast.decisions import Policy
 from wardcast.entries import Origins, entries_of
 from wardcast.errors import InvalidInput
@@ -141,6 +142,9 @@ class PredictionRequest(Record):
     model: Short | None = None
     samples: Annotated[Annotated[int, Field(ge=1, strict=True)] | None, BeforeValidator(_count)] = None
     policy: Annotated[Policy | None, BeforeValidator(_policy)] = None
+    coverage: Annotated[Annotated[float, Field(gt=0, le=COVERAGES[-1])] | None, BeforeValidator(_number)] = Field(
+        default=None, description="For ccs: how often `class_set` is to hold the true class. The default is 0.9."
+    )
     purpose: Annotated[Literal["live", "trial"], BeforeValidator(_folded)] = "live"
     patient_id: Identifier
     encounter_id: Identifier

@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from wardcast.accounting import account
 from wardcast.bundle import Bundle
+from wardcast.conformal import DEFAULT_COVERAGE, ClassSet, applied_coverage, cutoff_at, in_set
 from wardcast.decisions import Policy, Thresholds, positive_fraction, vote_fractions
 from wardcast.encoding import Encoder
 from wardcast.errors import InvalidInput
@@ -57,6 +58,10 @@ class Model:
             raise InvalidInput.at("samples", f"This model has {self.manifest.members} members. Ask for no more.")
         if request.policy is not None and self.bundle.thresholds is None:
             raise InvalidInput.at("policy", f"A {self.manifest.task} model takes no policy. Leave it out.")
+        if request.coverage is not None and not self.manifest.conformal:
+            raise InvalidInput.at("coverage", "This model gives no set of classes. Leave it out.")
+        if request.coverage is not None and samples < self.default_samples:
+            raise InvalidInput.at("samples", f"A set of classes needs {self.default_samples} members. Leave it out.")
 
         screened = self.encoder.screen(timeline)
         report, cautions = account(self.encoder, timeline, screened, question.origins, question.code_map.version)
@@ -81,6 +86,7 @@ class Model:
                 warnings.append(Caution(code="single_member", message=message))
             if self.bundle.thresholds is None:
                 answer = self._diagnosis(probabilities, decide)
+                answer["class_set"] = self._class_set(probabilities, timeline.hours, request.coverage)
             else:
                 policy = request.policy or self.manifest.default_policy
                 answer = _alert(probabilities[:, 1], self.bundle.thresholds, policy, timeline.hours, decide, warnings)
@@ -106,6 +112,18 @@ class Model:
         if reason == "outside_population":
             return f"The model was trained on patients aged {population.min_age:g} and over."
         return f"A score needs at least {population.min_codes} different usable inputs besides height and weight."
+
+    def _class_set(
+        self, probabilities: Float[np.ndarray, "members classes"], hour: float, coverage: float | None
+    ) -> ClassSet | None:
+        """The cutoffs hold only for the mean of the members that they were found with."""
+        coverage = applied_coverage(coverage or DEFAULT_COVERAGE)
+        cutoff = cutoff_at(self.manifest.conformal, hour, coverage)
+        if cutoff is None or len(probabilities) < self.default_samples:
+            return None
+        mean, codes = probabilities[: self.default_samples].mean(axis=0, dtype=np.float64), list(self.manifest.classes)
+        likeliest = np.argsort(-mean, kind="stable")[: in_set(mean, cutoff).sum()]
+        return ClassSet(coverage=coverage, codes=[codes[at] for at in likeliest])
 
     def _diagnosis(self, probabilities: Float[np.ndarray, "members classes"], decide: bool) -> dict[str, Any]:
         classes = list(self.manifest.classes.items())
