@@ -1,9 +1,11 @@
 from datetime import UTC, datetime
 
 import pytest
+from typer.testing import CliRunner
 
 import made_up
-from service.conftest import database_location, serve, start  # noqa: F401
+from service.conftest import database_location, start  # noqa: F401
+from wardcast_service.access.commands import app
 from wardcast_service.access.keys import create_key
 from wardcast_service.database import opened
 
@@ -29,10 +31,6 @@ def key(store):
 @pytest.fixture
 def run(database_location, monkeypatch):  # noqa: F811
     """Runs a command in this process, on the service's database."""
-    from typer.testing import CliRunner
-
-    from wardcast_service.access.commands import app
-
     monkeypatch.setattr("wardcast_service.logs.configure_logs", lambda _level: None)
     return lambda *words: CliRunner().invoke(app, [*words, "--database", database_location], catch_exceptions=False)
 

@@ -108,12 +108,12 @@ def test_a_key_costs_no_query_while_the_workers_copy_is_fresh(key, start, monkey
 
 
 def test_while_keys_cannot_be_read_only_metrics_and_models_go_by_the_last_copy(key, store, start):
-    admin, client = key("admin"), start()
+    once_open, admin, client = start(), key("admin"), start()
     with store.writing() as connection:
         connection.execute(text("ALTER TABLE api_keys RENAME TO away"))
     wait_for_workers()
     assert [client.get(path, headers=admin).status_code for path in (URL, "/metrics", "/v1/models")] == [503, 200, 200]
-    assert client.get("/metrics").status_code == 401
+    assert (client.get("/metrics").status_code, once_open.get("/v1/worklist").status_code) == (401, 503)
 
 
 def test_a_mistake_in_a_command_names_its_fix(run, key):

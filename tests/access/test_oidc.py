@@ -146,7 +146,8 @@ def test_settings_that_could_not_work_stop_the_start(private, key_set, tmp_path)
     secret = json.dumps({"keys": [jwt.get_algorithm_by_name("ES256").to_jwk(private["old"], True)]})
     for content, changes, words in (
         (secret, {}, "private"),
-        ("<html>", {}, "not a usable JWK Set"),
+        ("<html>", {}, "not JSON"),
+        ('{"issuer": "x"}', {}, "not a usable JWK Set"),
         (key_set("old"), {"oidc_algorithms": "RS256"}, "ALGORITHMS"),
         (key_set("old"), {"oidc_algorithms": "ES256, HS256"}, "ALGORITHMS"),
         ("", {"oidc_keys": str(tmp_path / "absent")}, "cannot be read"),

@@ -6,10 +6,10 @@ import pytest
 from fastapi.routing import iter_route_contexts
 
 import made_up
+from wardcast_service.access.rules import RULES
 
 SCOPES = {"predict", "read", "outcomes", "audit", "metrics", "admin"}
 HOLDERS = SCOPES | {"outcomes+read"}
-KEYED = HOLDERS
 ANYONE = HOLDERS | {"nobody", "stranger"}
 PREDICT, AUDIT = {"predict", "admin"}, {"audit", "admin"}
 READ, EDIT = {"read", "outcomes+read", "admin"}, {"outcomes+read", "admin"}
@@ -37,11 +37,11 @@ WHO_GETS_IN = {
     "GET /v1/audits/drift": AUDIT,
     "GET /v1/audits/shadow": AUDIT,
     "GET /v1/audits/subgroups": AUDIT,
-    "GET /v1/code-maps/{version}": KEYED,
-    "GET /v1/models": KEYED,
-    "GET /v1/models/{name}": KEYED,
-    "GET /v1/models/{name}/example": KEYED,
-    "GET /v1/models/{name}/inputs": KEYED,
+    "GET /v1/code-maps/{version}": HOLDERS,
+    "GET /v1/models": HOLDERS,
+    "GET /v1/models/{name}": HOLDERS,
+    "GET /v1/models/{name}/example": HOLDERS,
+    "GET /v1/models/{name}/inputs": HOLDERS,
     "GET /v1/encounters/{key}": READ,
     "POST /v1/encounters/find": READ,
     "POST /v1/encounters/{key}/close": EDIT,
@@ -91,8 +91,6 @@ def test_openapi_asks_for_a_key_exactly_where_the_service_does(start):
 
 
 def test_a_route_with_no_rule_is_refused_even_to_admin(key, start, monkeypatch):
-    from wardcast_service.access.rules import RULES
-
     admin = key("admin")
     monkeypatch.delitem(RULES, "GET /v1/models")
     client = start()

@@ -30,6 +30,11 @@ def test_over_https_the_cookie_is_secure_and_bound_to_the_host(key, start):
     for reply in (direct, behind_a_proxy):
         assert reply.headers["set-cookie"].startswith("__Host-")
         assert "; Secure" in reply.headers["set-cookie"]
+    secret = direct.cookies["__Host-wardcast"]
+    for name, status in (("__Host-wardcast", 200), ("wardcast", 401)):
+        assert (
+            client.get(f"https://wardcast.example{URL}", headers={"Cookie": f"{name}={secret}"}).status_code == status
+        )
     assert "max-age" in direct.headers["strict-transport-security"]
 
 

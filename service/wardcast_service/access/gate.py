@@ -11,6 +11,7 @@ from wardcast_service.access.callers import LOCAL, Caller
 from wardcast_service.access.keyring import Keyring
 from wardcast_service.access.keys import PREFIX, Key
 from wardcast_service.access.oidc import Issuer
+from wardcast_service.access.rules import ANY_SCOPE, Rule
 from wardcast_service.access.sessions import cookie_of, load_session
 from wardcast_service.database import Database
 from wardcast_service.errors import Forbidden, Unauthorized
@@ -27,17 +28,18 @@ class Gate:
         self._cookie_threads = anyio.CapacityLimiter(2)
         self._never_open = self._issuer is not None or not is_loopback(settings.host)
 
-    async def is_open(self, request: Request) -> bool:
+    async def is_open(self, request: Request, rule: Rule) -> bool:
         """The socket's own address counts too, for an app that is served by something other than `wardcast serve`."""
         if self._never_open or self._keyring.ever_held_a_key:
             return False
         if not is_loopback((request.scope.get("server") or ("",))[0]):
             return False
-        await self._keyring.renew_if_possible()
+        # No patient is shown on the strength of an old copy: the first key may have been made since.
+        await (self._keyring.renew() if rule.shows else self._keyring.renew_if_possible())
         return not self._keyring.ever_held_a_key
 
-    async def identify(self, request: Request, *, during_outage: bool = False) -> Caller:
-        if await self.is_open(request):
+    async def identify(self, request: Request, rule: Rule = ANY_SCOPE) -> Caller:
+        if await self.is_open(request, rule):
             refuse_other_machines(request.headers)
             return LOCAL
         if (authorization := request.headers.get("authorization")) is None and (cookie := cookie_of(request)):
@@ -47,7 +49,7 @@ class Gate:
             raise Unauthorized("There is no key. Send one as `Authorization: Bearer KEY`.")
         if self._issuer is not None and not secret.startswith(PREFIX):
             return await self._issuer.caller(secret)
-        await (self._keyring.renew_if_possible() if during_outage else self._keyring.renew())
+        await (self._keyring.renew_if_possible() if rule.during_outage else self._keyring.renew())
         return _active(self._keyring.by_secret(secret)).caller
 
     async def _by_cookie(self, request: Request, cookie: str) -> Caller:

@@ -12,7 +12,7 @@ from wardcast_service.access.callers import LOCAL, Caller
 from wardcast_service.access.gate import Gate
 from wardcast_service.access.log import Access
 from wardcast_service.access.rates import Allowances
-from wardcast_service.access.rules import ANY_SCOPE, RULES, Rule
+from wardcast_service.access.rules import ANY_SCOPE, RULES, UNLISTED, Rule
 from wardcast_service.access.visits import Visit
 from wardcast_service.cds_hooks.origins import is_cds_hooks
 from wardcast_service.errors import Forbidden
@@ -35,22 +35,22 @@ class Guard:
             return
         request, (action, parameters) = Request(scope), self._match(scope)
         # The router will answer 404 or 405 where nothing matches.
-        rule, visit = ANY_SCOPE if action is None else RULES.get(action), None
+        rule, visit = ANY_SCOPE if action is None else RULES.get(action, UNLISTED), None
         # A connection's next request may inherit this one's context.
         structlog.contextvars.unbind_contextvars("caller", "address")
         self._refuse_other_sites(request)
-        if rule is not None and rule.public:
-            await self._admit_anyone(request)
-        elif not (rule is not None and rule.ehr_signs and self._service.cds_client is not None):
+        if rule.public:
+            await self._admit_anyone(request, rule)
+        elif not (rule.ehr_signs and self._service.cds_client is not None):
             caller = await self._admit(request, rule)
             request_id = structlog.contextvars.get_contextvars().get("request_id")
-            prediction_id = parameters["id"] if rule is not None and rule.shows == "prediction" else None
+            prediction_id = parameters["id"] if rule.shows == "prediction" else None
             access = Access(caller.id, caller.name, action or "", _address(request), request_id, prediction_id)
             visit = request.state.visit = Visit(caller, access)
 
         async def logged(message: Message) -> None:
             if message["type"] == "http.response.start":
-                if visit is not None and rule is not None and rule.shows and message["status"] < 300:
+                if visit is not None and rule.shows and message["status"] < 300:
                     await anyio.to_thread.run_sync(visit.finish, self._service.database)
                 if scope["scheme"] == "https":
                     MutableHeaders(scope=message)["Strict-Transport-Security"] = "max-age=31536000"
@@ -79,22 +79,20 @@ class Guard:
         if origin.lower() not in allowed:
             raise Forbidden("The Origin header names another site. Only the service's own pages may call it.")
 
-    async def _admit_anyone(self, request: Request) -> None:
+    async def _admit_anyone(self, request: Request, rule: Rule) -> None:
         """Whether the service is open is asked last, so that a probe does not wait for the database."""
         try:
             refuse_other_machines(request.headers)
         except Forbidden:
-            if await self._gate.is_open(request):
+            if await self._gate.is_open(request, rule):
                 raise
 
-    async def _admit(self, request: Request, rule: Rule | None) -> Caller:
+    async def _admit(self, request: Request, rule: Rule) -> Caller:
         structlog.contextvars.bind_contextvars(address=_address(request))
-        caller = await self._gate.identify(request, during_outage=rule is not None and rule.during_outage)
+        caller = await self._gate.identify(request, rule)
         structlog.contextvars.bind_contextvars(caller=caller.id)
         if caller is not LOCAL:
             self._allowances.spend(caller)
-            if rule is None:
-                raise Forbidden("No scope reaches this route. It needs a rule in access/rules.py.")
             rule.check(caller)
         return caller
 

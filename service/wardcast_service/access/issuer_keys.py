@@ -78,6 +78,8 @@ class IssuerKeys:
             raise WardcastError(f"{self._source} cannot be read: {error.strerror}. {_ADVICE}") from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise WardcastError(f"The OIDC keys cannot be fetched ({type(error).__name__}). {_ADVICE}") from None
+        except json.JSONDecodeError as error:
+            raise WardcastError(f"The OIDC keys are not JSON, at line {error.lineno}. {_ADVICE}") from None
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError, jwt.PyJWTError):
             raise WardcastError(f"The OIDC keys are not a usable JWK Set. {_ADVICE}") from None
         if not keys:

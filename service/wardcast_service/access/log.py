@@ -46,10 +46,10 @@ class Entry:
     name: str
     address: str | None
     action: str
-    # These two are None once the encounter has been purged.
+    # The IDs are None once the encounter has been purged, and the key too once the patient has.
     patient_id: str | None
     encounter_id: str | None
-    encounter_key: str
+    encounter_key: str | None
     prediction_id: str | None
     request_id: str | None
 
@@ -80,7 +80,7 @@ def search(
     query = (
         select(*access_log.c["at", "caller", "name", "address", "action", "prediction_id", "request_id"])
         .add_columns(access_subjects.c.encounter_key, encounters.c.patient_id, encounters.c.encounter_id)
-        .join_from(access_log, access_subjects, access_log.c.subjects == access_subjects.c.subjects)
+        .outerjoin_from(access_log, access_subjects, access_log.c.subjects == access_subjects.c.subjects)
         .outerjoin(encounters, encounters.c.key == access_subjects.c.encounter_key)
         .order_by(access_log.c.at, access_log.c.id, access_subjects.c.encounter_key)
     )

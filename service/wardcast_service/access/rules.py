@@ -20,8 +20,11 @@ class Rule:
     during_outage: bool = False
     # Where the site has given the EHR's keys, the route checks the EHR's own token instead.
     ehr_signs: bool = False
+    listed: bool = True
 
     def check(self, caller: Caller) -> None:
+        if not self.listed:
+            raise Forbidden("No scope reaches this route. It needs a rule in access/rules.py.")
         if not caller.scopes:
             raise Forbidden("The token has no scope of wardcast's. Check WARDCAST_OIDC_SCOPES_CLAIM and the grant.")
         if lacking := [scope for scope in self.scopes if scope not in caller.scopes]:
@@ -30,6 +33,7 @@ class Rule:
 
 PUBLIC = Rule(public=True)
 ANY_SCOPE = Rule()
+UNLISTED = Rule(listed=False)
 _MODELS = Rule(during_outage=True)
 _PREDICT = Rule((Scope.predict,))
 _HOOK = Rule((Scope.predict,), ehr_signs=True)

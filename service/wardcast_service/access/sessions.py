@@ -44,7 +44,8 @@ def end_session(connection: Connection, secret: str) -> None:
 
 
 def cookie_of(request: Request) -> str | None:
-    return request.cookies.get(_COOKIES[True]) or request.cookies.get(_COOKIES[False])
+    plain = None if request.scope["scheme"] == "https" else request.cookies.get(_COOKIES[False])
+    return request.cookies.get(_COOKIES[True]) or plain
 
 
 def set_cookie(request: Request, response: Response, secret: str | None) -> None:

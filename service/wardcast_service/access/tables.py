@@ -29,7 +29,7 @@ dashboard_sessions = Table(
     Column("expires_at", UtcTime, nullable=False, index=True),
 )
 
-# These two have no foreign key to a patient's records, so that a purge cannot erase who looked at them.
+# These two have no foreign key to a patient's records, so that they outlast a purge by age.
 access_log = Table(
     "access_log",
     metadata,
