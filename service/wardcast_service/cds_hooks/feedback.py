@@ -39,7 +39,7 @@ class SentFeedback(Open):
 
 
 class FeedbackBatch(Open):
-    feedback: Annotated[list[SentFeedback], Field(max_length=1000)]
+    feedback: Annotated[list[SentFeedback], Field(max_length=1000, fail_fast=True)]
 
 
 class FeedbackReceipt(Record):

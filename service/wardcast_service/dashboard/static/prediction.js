@@ -95,9 +95,19 @@ export function diagnosesPanel(prediction, old, age) {
   return panel(
     title,
     modelLine(prediction),
-    h(old ? "div.old" : "div", rows, h("p", agreement(prediction, old))),
+    h(old ? "div.old" : "div", rows, h("p", agreement(prediction, old)), classSet(prediction)),
     asOf(prediction, age),
   );
+}
+
+function classSet({ class_set, classes, model }) {
+  if (!class_set) return null;
+  const { codes, coverage } = class_set;
+  const labels = new Map(classes.map((each) => [each.code, each.label]));
+  const named = codes.map((code) => (labels.has(code) ? `${labels.get(code)} (${code})` : code));
+  const title = `To be right for ${Math.round(coverage * 100)}% of patients, it must name ${format.count(codes.length)} here`;
+  const caveat = note("A rate over many patients like those it was tuned on, not a chance for this one.");
+  return disclosure(`class-set-${model.name}`, title, h("p", named.join("; ")), caveat);
 }
 
 export function inputPanel({ input, warnings, model }) {
