@@ -70,7 +70,7 @@ def record_access(connection: Connection, access: Access, encounter_keys: Collec
 def record_command_read(database: Database, command: str, prediction_ids: Collection[str]) -> None:
     with database.writing() as connection:
         for each in prediction_ids:
-            record_access(connection, Access("command", _system_user(), command, prediction_id=each))
+            record_access(connection, Access("command", system_user(), command, prediction_id=each))
 
 
 def search(
@@ -109,7 +109,7 @@ def prune(connection: Connection, before: datetime, most: int) -> int:
     return len(gone)
 
 
-def _system_user() -> str:
+def system_user() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):
