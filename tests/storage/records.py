@@ -56,6 +56,9 @@ def admit(client, patient, model="mortality-ensemble"):
     hook = next(each["id"] for each in services if "mortality" in each["id"])
     post(client, f"/cds-services/{hook}/feedback", {"feedback": [feedback]})
     client.get(f"/v1/predictions/{replies[1]['id']}").raise_for_status()
+    with client.app.state.service.database.writing() as connection:
+        shadow = {"prediction_id": replies[1]["id"], "version": replies[1]["model"]["version"], "mean": 1 / 3}
+        connection.execute(metadata.tables["shadow_scores"].insert(), shadow)
     return replies
 
 

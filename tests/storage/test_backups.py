@@ -50,6 +50,13 @@ def test_a_backup_restores_every_row_to_both_databases(start, db, blank, file, d
         admit(restored, "later")
 
 
+def test_a_database_that_a_service_has_only_started_on_counts_as_empty(start, score, db, blank, file):
+    score(), db("backup", file)
+    start(database=(target := blank("sqlite")))
+    db("restore", file, database=target)
+    assert len(rows_of(target)["predictions"]) == 1
+
+
 def test_a_backup_has_every_table_that_the_service_declares():
     assert {table.name for table in layout_of(known_schemas()[-1]).tables} == set(metadata.tables)
 

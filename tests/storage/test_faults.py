@@ -182,3 +182,11 @@ def test_replicas_that_write_the_same_encounters_in_opposite_orders_all_succeed(
         3,
     )
     assert [each["as_of"] for each in listed()] == [made_up.at(26)] * 3
+
+
+@only_postgresql
+def test_a_server_that_only_reads_is_not_ready_but_can_be_backed_up(db, database_location, tmp_path):
+    standby = f"{database_location}?options=-cdefault_transaction_read_only%3Don"
+    with closing(Database(standby)) as database, pytest.raises(DatabaseUnavailable):
+        database.check()
+    assert "0 predictions" in db("backup", tmp_path / "backup.gz", database=standby)

@@ -23,7 +23,7 @@ def test_nothing_of_a_purged_patient_is_left_in_any_table_and_others_keep_all(cl
     marks = [MARK, f"temporary-{MARK}", *(each["id"] for each in admit(client, MARK)), find(MARK, f"E-{MARK}")["key"]]
     assert tables_with(database_location, *marks) >= {
         *("encounters", "encounter_changes", "predictions", "replies", "inputs", "worklist"),
-        *("idempotency_keys", "card_feedback", "access_log", "access_subjects"),
+        *("idempotency_keys", "card_feedback", "shadow_scores", "access_log", "access_subjects"),
     }
     printed = db("purge", "--patient", "-", typed=f"\ufeff {MARK}\r\n\r\n")
     assert "Purged 1 encounter, 3 predictions, 3 inputs" in printed

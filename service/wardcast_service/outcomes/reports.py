@@ -32,7 +32,7 @@ class SentOutcome(EncounterIds):
 
 
 class OutcomeBatch(Record):
-    outcomes: list[SentOutcome]
+    outcomes: Annotated[list[SentOutcome], Field(fail_fast=True)]
 
 
 class OutcomeFields(TypedDict, total=False):

@@ -1,4 +1,4 @@
-"""Every table into a backup, and a backup into either database. Both stream, and neither names a table."""
+"""Every table into a backup, and a backup into either database. Both stream, and cover any new table by themselves."""
 
 import json
 from base64 import b64decode, b64encode
@@ -17,6 +17,7 @@ from wardcast.errors import WardcastError
 from wardcast_service.database import Database
 from wardcast_service.encounters.store import next_revision
 from wardcast_service.encounters.tables import revisions
+from wardcast_service.models.tables import workers
 from wardcast_service.schema import UtcTime
 from wardcast_service.storage.archive import read_archive, write_archive
 from wardcast_service.storage.layouts import VERSION_TABLE, layout_of
@@ -73,10 +74,10 @@ def restore(database: Database, file: Path, *, overwrite: bool = False) -> None:
         for table in reversed(tables.values()):
             connection.execute(table.delete())
         for heading, rows in groupby(_rows(records), key=lambda pair: pair[0]):
-            table = tables.get(heading["table"])
-            if table is None or sorted(heading["columns"]) != sorted(table.columns.keys()):
+            known = tables.get(heading["table"])
+            if known is None or sorted(heading["columns"]) != sorted(known.columns.keys()):
                 raise WardcastError(f"The backup's table {heading['table']} is not as schema {schema} has it.")
-            _fill(connection, table, heading["columns"], (row for _, row in rows))
+            _fill(connection, known, heading["columns"], (row for _, row in rows))
         if connection.dialect.name == "postgresql":
             _adopt_rows(connection, tables.values())
         migrate(connection)
@@ -129,7 +130,8 @@ def _clear(connection: Connection, name: str, overwrite: bool) -> int:
     if (schema := schema_of(connection, name)) is None:
         return 0
     layout = layout_of(schema)
-    for table in () if overwrite else layout.tables:
+    # A service that was only started has left its heartbeat.
+    for table in () if overwrite else (each for each in layout.tables if each.name != workers.name):
         if connection.execute(select(1).select_from(table).offset(layout.initial_rows[table.name]).limit(1)).first():
             raise WardcastError(
                 f"The database {name} holds data ({table.name}), so it is left alone. "

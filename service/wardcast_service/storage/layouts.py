@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from sqlalchemy import JSON, Column, DateTime, MetaData, Table, create_engine, func, select
 
@@ -37,7 +38,7 @@ def layout_of(schema: str) -> Layout:
     return Layout(tuple(found.sorted_tables), rows)
 
 
-def _make_portable(column: Column[object]) -> None:
+def _make_portable(column: Column[Any]) -> None:
     kind = column.type.as_generic()
     if isinstance(kind, DateTime):
         column.type = UtcTime()

@@ -9,10 +9,15 @@ from psycopg.abc import PQGen
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 
 Result = TypeVar("Result")
-_WRITE_LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'wardcast')})"
+_BEGIN_WRITING = (
+    # A snapshot would date from before the wait for the lock.
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
+    # A process that is suspended, or whose machine has vanished, must not keep the lock.
+    "SET LOCAL idle_in_transaction_session_timeout = '30s';"
+    f"SELECT pg_advisory_xact_lock({int.from_bytes(b'wardcast')})"
+)
 # Past the server's own timeouts, which leave the connection fit for use.
 _GRACE_SECONDS = 1
-_LONGEST_IDLE_TRANSACTION_SECONDS = 30
 
 
 class ServerSilent(psycopg.OperationalError):
@@ -50,7 +55,7 @@ class _WatchedConnection(psycopg.Connection[Any]):
 
 def open_postgresql(url: URL, timeout: float, *, prompt: bool) -> Engine:
     """What the URL itself sets is kept."""
-    defaults = {
+    defaults: dict[str, Any] = {
         "application_name": "wardcast",
         "connect_timeout": math.ceil(timeout),
         "keepalives_idle": 10,
@@ -60,13 +65,8 @@ def open_postgresql(url: URL, timeout: float, *, prompt: bool) -> Engine:
         "target_session_attrs": "read-write" if prompt else "any",
     }
     settings = {"TimeZone": "UTC", "extra_float_digits": "3", "statement_timeout": "0", "lock_timeout": "0"}
-    # A client whose machine has vanished must not keep the write lock.
-    settings |= {"tcp_keepalives_idle": "10", "tcp_keepalives_interval": "5", "tcp_keepalives_count": "3"}
     if prompt:
         settings["statement_timeout"] = settings["lock_timeout"] = f"{math.ceil(timeout * 1000)}ms"
-        settings["idle_in_transaction_session_timeout"] = (
-            f"{max(math.ceil(timeout), _LONGEST_IDLE_TRANSACTION_SECONDS)}s"
-        )
 
     def connect(_dialect: object, _record: object, arguments: list[Any], given: dict[str, Any]) -> Any:
         kind = _WatchedConnection if prompt else psycopg.Connection
@@ -103,5 +103,4 @@ def _configure(connection: psycopg.Connection[Any], settings: dict[str, str]) ->
 def _begin(connection: Connection) -> None:
     """With one lock, taken first, no two writers can deadlock, and what one has read stays true until it commits."""
     if connection.get_execution_options().get("writes"):
-        # A snapshot would date from before the wait for the lock.
-        connection.exec_driver_sql(f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_WRITE_LOCK}")
+        connection.exec_driver_sql(_BEGIN_WRITING)
