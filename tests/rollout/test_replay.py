@@ -9,6 +9,8 @@ import pytest
 from sqlalchemy import delete, select, update
 
 import made_up
+from wardcast.bundle import Bundle
+from wardcast.conformal import COVERAGES, Cutoffs
 from wardcast_service.predictions.store import PredictionRows
 from wardcast_service.predictions.tables import inputs, predictions, replies
 
@@ -44,6 +46,17 @@ def test_every_kind_of_prediction_replays_after_its_folder_and_map_are_gone(star
         assert (found["matches"], found["differences"], found["model"]) == (True, [], each["model"])
         assert (found["code_map"], found["decision"]) == (each["input"]["code_map"], each["decision"])
         assert found["risk"] == (each["risk"] and pytest.approx(each["risk"], abs=1e-5))
+
+
+def test_a_set_of_classes_replays_at_the_coverage_that_was_asked(start, predict, models_dir, tmp_path):
+    old = Bundle.read(models_dir / "ccs-ensemble")
+    cutoffs = Cutoffs(hour=24, encounters=100, by_coverage={each: float(each == 0.5) for each in COVERAGES})
+    manifest = old.manifest.model_copy(update={"conformal": (cutoffs,)})
+    Bundle.pack(manifest, old.vocabulary, old.terminology, old.graph, old.weights(), None).write(tmp_path / "sets")
+    client = start(models=tmp_path / "sets")
+    made = [predict(client, task="ccs", coverage=each) for each in (0.5, None)]
+    assert [len(each["class_set"]["codes"]) for each in made] == [1, len(made_up.CLASSES)]
+    assert [replay(client, each).json()["matches"] for each in made] == [True, True]
 
 
 def rewritten(table, change):

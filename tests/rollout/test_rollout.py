@@ -11,6 +11,7 @@ import made_up
 from wardcast.bundle import Bundle
 from wardcast.errors import BundleError
 from wardcast_service import state
+from wardcast_service.models import changing
 from wardcast_service.models.tables import bundle_files
 
 LIVE, OTHER = "mortality-bayesian", "mortality-ensemble"
@@ -189,3 +190,20 @@ def test_bad_bundles_are_refused_by_name_while_the_rest_serve(start, wardcast, f
     assert "not a number" in wardcast("models", "promote", folder.parent / "nan", fails=True).err
     assert "predicts ccs" in wardcast("models", "promote", OTHER, "--as", "ccs-bayesian", fails=True).err
     assert (answering(client)[0], count("rollout_changes")) == (LIVE, 0)
+
+
+@pytest.mark.parametrize("database_kind", ["sqlite"])
+def test_a_folder_is_checked_before_there_is_a_database(wardcast, tmp_path):
+    assert wardcast("models", "verify").out.count(": ok\n") == 4
+    assert {(LIVE, "default"), (OTHER, "served")} <= states(wardcast)
+    assert "There is no database" in wardcast("models", "disable", OTHER, fails=True).err
+    assert not list(tmp_path.iterdir())
+
+
+def test_of_two_operators_at_once_the_second_changes_nothing(service, wardcast, monkeypatch, count):
+    def while_the_bundle_is_tried(model):
+        wardcast("models", "disable", OTHER, "--wait", 0)
+
+    monkeypatch.setattr(changing, "tried", while_the_bundle_is_tried)
+    assert "Someone else has just changed" in wardcast("models", "promote", OTHER, fails=True).err
+    assert count("rollout_changes") == 1

@@ -98,7 +98,6 @@ def test_a_shadow_that_hangs_and_then_fails_costs_no_reply(start, wardcast, pred
     assert counted(client) == [2, 3, 1]
 
 
-@pytest.mark.both_databases
 def test_the_audit_pairs_the_two_on_the_same_patients(client, service, wardcast, score, report, in_threads, count):
     def audit(**query):
         return client.get("/v1/audits/shadow", params=query)

@@ -1,6 +1,6 @@
 """An audit in words and tables, for a terminal and a page alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from wardcast.metrics import Estimate
@@ -42,7 +42,7 @@ PAIRED_COUNTS = {
 class Table:
     title: str
     columns: tuple[str, ...]
-    rows: list[tuple[str, ...]]
+    rows: Sequence[tuple[str, ...]]
     # For a forest plot: an estimate for each row.
     plotted: list[Estimate] | None = None
 
@@ -120,7 +120,7 @@ def _shadow(audit: ShadowAudit, notes: list[str]) -> Layout:
     ]
     notes[:0] = [
         *(warning.message for warning in audit.warnings),
-        "Ranges are 95% bootstrap intervals, each by itself. A difference's draws the same encounters for both models.",
+        "Ranges are 95% bootstrap intervals, each by itself. Each draw is of the same encounters for both models.",
     ]
     title = f"{audit.candidate}@{audit.candidate_version} in the shadow of {audit.model}"
     return Layout(title, _scope(audit), findings or [nothing], [each for each in tables if each.rows], notes)

@@ -71,7 +71,9 @@ def read_shadow_scores(connection: Connection, rows: Sequence[Row[Any]], version
 def pair(live: Cohort, rows: Sequence[Row[Any]], scores: Mapping[str, Row[Any]], manifest: Manifest) -> Pairing:
     """`rows` are the live cohort's, and `manifest` is the shadow's."""
     beside = [scores.get(row.id) for row in rows]
-    columns = {name: np.array([each and getattr(each, name) for each in beside], np.float64) for name in _SUMMARIES}
+    columns: dict[str, Any] = {
+        name: np.array([each and getattr(each, name) for each in beside], np.float64) for name in _SUMMARIES
+    }
     if live.task == "ccs":
         ranks = [each and class_rank(each.classes, row.ccs, manifest) for each, row in zip(beside, rows, strict=True)]
         columns["truth"] = np.array(ranks, np.float64)

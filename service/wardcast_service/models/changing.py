@@ -1,6 +1,5 @@
 """Carries out an operator's change: checks the bundle, stores it, records the step, and waits for the workers."""
 
-import getpass
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +9,7 @@ from datetime import UTC, datetime
 from wardcast.bundle import Bundle
 from wardcast.catalogue import open_model
 from wardcast.errors import BundleError, WardcastError
+from wardcast_service.access.log import system_user
 from wardcast_service.database import Database
 from wardcast_service.errors import Conflict, NotFound
 from wardcast_service.models import steps
@@ -63,7 +63,8 @@ class Operator:
     def commit(self, step: Step, bundles: Sequence[Bundle] = ()) -> Change | None:
         """None if it would change nothing."""
         now, number = datetime.now(UTC), self.lineup.number + 1
-        change = Change(**dict(step), number=number, changed_at=now, changed_by=_who(), reason=self.reason)
+        who = f"{system_user()}@{socket.gethostname()}"
+        change = Change(**dict(step), number=number, changed_at=now, changed_by=who, reason=self.reason)
         with self.database.writing() as connection:
             if current_plan(connection)[0] != self.lineup.number:
                 raise Conflict(
@@ -135,12 +136,3 @@ def await_workers(database: Database, change: Change, seconds: float) -> list[Wo
             "`wardcast models rollback` undoes a promotion.\n" + "\n".join(failed)
         )
     return running
-
-
-def _who() -> str:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):
-        # A container may run as a number that has no name.
-        user = "unknown"
-    return f"{user}@{socket.gethostname()}"

@@ -1,11 +1,13 @@
 """What each command about models starts with."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from wardcast_service.database import Database, opened
+from wardcast_service.engines import database_url, sqlite_file
 from wardcast_service.logs import configure_logs
 from wardcast_service.models.lineup import Lineup
 from wardcast_service.settings import ServiceSettings
@@ -23,11 +25,11 @@ def command_session(database: str | None, models: Path | None = None) -> Iterato
 def looking(database: str | None, models: Path | None) -> Iterator[tuple[Database, Lineup]]:
     """Before the service has first run there is no database. An empty one stands in, and none is left behind."""
     with ExitStack() as held:
-        settings = ServiceSettings.load(database=database)
-        if "database" not in settings.model_fields_set and not Path(settings.database).exists():
-            empty = Path(held.enter_context(TemporaryDirectory()), "empty.db")
-            empty.touch()
-            database = str(empty)
+        file = sqlite_file(database_url(ServiceSettings.load(database=database).database))
+        if file is not None and not file.exists():
+            print(f"There is no database {file}, so this is of the folder alone.", file=sys.stderr)
+            database = str(Path(held.enter_context(TemporaryDirectory()), "empty.db"))
+            held.enter_context(opened(database, timeout=5, create=True))
         settings, store = held.enter_context(command_session(database, models))
         with store.reading() as connection:
             lineup = Lineup.read(connection, settings.models)

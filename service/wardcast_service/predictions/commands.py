@@ -7,6 +7,9 @@ import typer
 
 from wardcast_service.options import DatabaseLocation
 
+# Scoring waits while the access log is written.
+_LOGGED_TOGETHER = 50
+
 
 def replay(
     ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Predictions' IDs.")] = None,
@@ -34,8 +37,9 @@ def replay(
         replayer, latest = Replayer(store), select(predictions.c.id).order_by(predictions.c.id.desc()).limit(last)
         with store.reading() as connection:
             chosen = ids or connection.scalars(latest).all()[::-1]
-        record_command_read(store, "wardcast replay", chosen)
-        for each in chosen:
+        for at, each in enumerate(chosen):
+            if at % _LOGGED_TOGETHER == 0:
+                record_command_read(store, "wardcast replay", chosen[at : at + _LOGGED_TOGETHER])
             try:
                 result = replayer(each)
             except Gone:

@@ -1,6 +1,6 @@
 """Drivers are worked out from the record when they are asked for, so that a POST and a later GET give the same."""
 
-from wardcast.drivers import Drivers, find_drivers
+from wardcast.drivers import Drivers, explain
 from wardcast.scoring import Model
 from wardcast_service.models.store import load_bundle
 from wardcast_service.predictions.store import RecordedPrediction, load_timeline
@@ -22,4 +22,4 @@ def drivers_of(service: Service, recorded: RecordedPrediction) -> Drivers | None
         model = service.catalogue.models.get(name)
         if model is None or model.bundle.version != version:
             model = Model(name, load_bundle(connection, version))
-    return find_drivers(model, timeline, recorded.samples, recorded.classes[0].code if recorded.classes else None)
+    return explain(model, timeline, recorded)

@@ -1,6 +1,7 @@
 """A past prediction worked out again from the database alone, and held against its record."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -57,9 +58,13 @@ class Replayer:
             return Replay(
                 id=row.id, matches=False, model=model.identity, code_map=row.code_map_version, differences=[error.part]
             )
+        if recorded.class_set:
+            asked = question.request.model_copy(update={"coverage": recorded.class_set.coverage})
+            question = replace(question, request=asked)
         again = model.predict(question, decide_outside_window=row.decide_outside_window)
         # Beside the reply, the columns that the worklist and the audits read.
-        columns = {"status": again.status, "mean": None} | answer_columns(again)
+        columns = {"status": again.status, "as_of": again.as_of, "hours": question.timeline.hours, "mean": None}
+        columns |= answer_columns(again)
         columns.pop("members", None)
         stored = {name: row._mapping[name] for name in columns}
         leaves = [*_leaves(_compared(recorded), _compared(again)), *_leaves(stored, columns, ("row",))]

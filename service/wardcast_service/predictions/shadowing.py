@@ -31,6 +31,7 @@ log = structlog.get_logger()
 # Scores are written this many at a time, or after this long, so that they seldom hold the database's write lock.
 TOGETHER = 50
 GATHER_SECONDS = 0.5
+CLOSING_SECONDS = 3
 Asked = tuple[str, Release]
 
 
@@ -42,7 +43,8 @@ class Shadows:
         self._scored, self._dropped, self._failed = map(results.labels, ("scored", "dropped", "failed"))
         self._process: Executor | None = None
         self._offered, self._closing = threading.Event(), threading.Event()
-        threading.Thread(target=self._keep_scoring, name="shadows", daemon=True).start()
+        self._thread = threading.Thread(target=self._keep_scoring, name="shadows", daemon=True)
+        self._thread.start()
 
     def offer(self, prediction_id: str, shadow: Release) -> None:
         try:
@@ -55,8 +57,10 @@ class Shadows:
         """What still waits is lost, and the audit counts it as missed."""
         self._closing.set()
         self._offered.set()
+        self._thread.join(CLOSING_SECONDS)
         if (process := self._process) is not None:
-            process.shutdown(wait=False, cancel_futures=True)
+            # One that hangs is ended by the end of its parent.
+            process.shutdown(wait=not self._thread.is_alive(), cancel_futures=True)
 
     def _keep_scoring(self) -> None:
         while self._offered.wait() and not self._closing.wait(GATHER_SECONDS):
@@ -91,7 +95,7 @@ class Shadows:
             raise
 
     def _record(self, rows: Sequence[dict[str, Any]]) -> int:
-        if not rows or self._closing.is_set():
+        if not rows:
             return 0
         with self._database.writing() as connection:
             # A patient may have been purged meanwhile.

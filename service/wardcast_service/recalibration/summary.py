@@ -32,7 +32,10 @@ def _cautions(origin: Recalibration, hours: tuple[float, ...]) -> Iterator[str]:
     if origin.deaths < ENOUGH_DEATHS:
         yield f"with fewer than {ENOUGH_DEATHS} deaths, recall may be far from its target."
     if kept := [f"{hour:g}" for hour in hours if hour not in origin.threshold_hours]:
-        yield f"too few outcomes for new thresholds at hour {', '.join(kept)}. Alerts there stay as they were."
+        yield (
+            f"too few outcomes for new thresholds at hour {', '.join(kept)}. Alerts by recall stay as they were there, "
+            "and risks are rescaled like the other hours'."
+        )
     if origin.without_outcome > 0.1 * (origin.without_outcome + origin.encounters):
         yield (
             f"{origin.without_outcome:,} encounters have no outcome. If deaths are reported sooner than discharges, "
