@@ -21,9 +21,16 @@ def evaluate(
     replay_encounters: Annotated[
         int, typer.Option(min=0, help="How many encounters to replay by the hour, drawn at random. 0 skips it.")
     ] = 400,
+    probe_encounters: Annotated[
+        int, typer.Option(min=0, help="How many encounters to alter and score again, drawn at random. 0 skips it.")
+    ] = 200,
+    retrained: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="BUNDLE", help="The same method trained with --resample and another --seed. Repeatable."),
+    ] = None,
     logistic: Annotated[bool, typer.Option(help="Fit a logistic regression on the training split, to compare.")] = True,
     bootstraps: Annotated[int, typer.Option(min=100, help="Resamples behind each interval.")] = 1000,
-    seed: Annotated[int, typer.Option(min=0, help="For the resamples and the replay's sample.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="For the resamples, and the replay's and the probes' samples.")] = 0,
     device: Annotated[Device, typer.Option(envvar="WARDCAST_DEVICE")] = "auto",
 ) -> None:
     """Measure bundles on a data set's held-out patients, and write a report."""
@@ -40,8 +47,11 @@ def evaluate(
     if replay_encounters == 1:
         raise WardcastError("--replay-encounters must leave room for a death and a survivor. Give 2 or more, or 0.")
     files.check_out(out)
-    protocol = study.Protocol(split, chosen, replay_encounters, logistic, Resampling(bootstraps, seed))
-    evaluation = study.evaluate(Dataset(dataset), files.load_models(bundles, device), protocol)
+    protocol = study.Protocol(
+        split, chosen, replay_encounters, logistic, Resampling(bootstraps, seed), probe_encounters
+    )
+    models, again = files.load_models(bundles, device), files.load_models(retrained or (), device)
+    evaluation = study.evaluate(Dataset(dataset), models, protocol, again)
     files.write_evaluation(evaluation, render(evaluation), out)
     for each in evaluation.bundles:
         for caveat in each.results.warnings:

@@ -62,6 +62,8 @@ def measure_hour(
     mortality, baseline = manifest.task == "mortality", None
     if mortality:
         metrics = risk_metrics(known.risk, known.positive_fraction, known.died, resampling.rounds, resampling.seed)
+        of_mean = BinaryMetrics(known.mean[:, 1], known.died)
+        metrics |= resampling(lambda sample: {"event_1": of_mean.event_1(sample)}, len(known))
         if known.thresholds is None:
             metrics |= dict.fromkeys(ALERT_METRICS, Estimate(value=None, reason=NO_DECISION))
         by_member = member_metrics(known.risk, known.died)

@@ -33,7 +33,8 @@ def provenance_caveats(manifest: Manifest, dataset: Dataset, split: Split) -> It
     card, data = dataset.card, manifest.data
     same = data.fingerprint == dataset.fingerprint
     if same and split != "held_out":
-        use = "It was trained on these patients" if split == "train" else "Its thresholds were set on these patients"
+        fitted = split == "train" or data.cross_fitted
+        use = "It was trained on these patients" if fitted else "Its thresholds were set on these patients"
         message = f"{use}, so the figures flatter it. Use the held_out split."
         yield Caveat(code="overlap", message=message, serious=True)
     elif not same and (_alike(data.credit, card.credit) or _alike(data.name, card.name)):

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from wardcast.decisions import positive_fraction
 from wardcast.scoring import Model
+from wardcast.uncertainty import logit
 from wardcast_training.dataset import Stay
 from wardcast_training.offline import labelled, score_stays
 
@@ -50,6 +51,19 @@ class Predictions:
     @property
     def positive_fraction(self) -> Float[np.ndarray, " encounters"]:
         return np.full(len(self), np.nan) if self.thresholds is None else positive_fraction(self.risk, self.thresholds)
+
+    @property
+    def logit_std(self) -> Float[np.ndarray, " encounters"]:
+        """Never quite zero, so that it has a logarithm."""
+        std: np.ndarray = np.maximum(logit(self.risk).std(axis=0), 1e-9)
+        return std
+
+    def shared_with(self, other: "Predictions") -> tuple[Int[np.ndarray, " shared"], Int[np.ndarray, " shared"]]:
+        """The places, here and there, of the encounters that both scored."""
+        _, here, there = np.intersect1d(
+            np.array(self.encounter_ids, dtype=str), np.array(other.encounter_ids, dtype=str), return_indices=True
+        )
+        return here, there
 
     def with_outcome(self) -> "Predictions":
         keep = np.flatnonzero(self.truth != NO_LABEL)

@@ -14,13 +14,19 @@ from wardcast.subgroups import Subgroups
 from wardcast_training.dataset import Card, Split
 from wardcast_training.evaluation.accuracy import AtHour
 from wardcast_training.evaluation.agreement import Agreement
+from wardcast_training.evaluation.away import Away
 from wardcast_training.evaluation.baselines import Baseline
 from wardcast_training.evaluation.calibration import Calibration, NetBenefit
 from wardcast_training.evaluation.caveats import Caveat
+from wardcast_training.evaluation.class_sets import SetCoverage
 from wardcast_training.evaluation.inputs import Inputs
 from wardcast_training.evaluation.predictions import Predictions
+from wardcast_training.evaluation.probes import Planted
 from wardcast_training.evaluation.replay import Replay
+from wardcast_training.evaluation.retraining import Retraining
+from wardcast_training.evaluation.selection import Selection
 from wardcast_training.evaluation.tokens import EmbeddingTable
+from wardcast_training.evaluation.unseen import Unseen
 
 RESULTS_FORMAT = 1
 
@@ -51,6 +57,12 @@ class BundleResults(Record):
     baselines: dict[str, Baseline] = Field(default_factory=dict)
     subgroups: dict[str, Subgroups] = Field(default_factory=dict)
     replay: Replay | None = None
+    retraining: Retraining | None = None
+    unseen: Unseen | None = None
+    planted: list[Planted] = Field(default_factory=list)
+    deferral: Selection | None = None
+    away: Away | None = None
+    class_sets: list[SetCoverage] = Field(default_factory=list)
 
 
 class Results(Record):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 from wardcast import __version__
@@ -13,15 +13,21 @@ from wardcast.scoring import Model
 from wardcast_training.dataset import Dataset, Split, Stay
 from wardcast_training.evaluation.accuracy import Resampling, measure_hour
 from wardcast_training.evaluation.agreement import Agreement, measure_agreement
+from wardcast_training.evaluation.away import away_from_home
 from wardcast_training.evaluation.baselines import against_baselines, logistic_risks, site_scores
 from wardcast_training.evaluation.calibration import calibrate, net_benefit
 from wardcast_training.evaluation.caveats import evidence_caveats, provenance_caveats
+from wardcast_training.evaluation.class_sets import measure_class_sets
+from wardcast_training.evaluation.deferral import measure_deferral
 from wardcast_training.evaluation.groups import describe_groups, scored_rows
 from wardcast_training.evaluation.inputs import Inputs, read_inputs
 from wardcast_training.evaluation.predictions import Predictions, predict_all
+from wardcast_training.evaluation.probes import plant_extremes, sample_stays
 from wardcast_training.evaluation.replay import Replay, draw_sample, hourly_states, summarise_replay
 from wardcast_training.evaluation.results import BundleResults, Cohort, Evaluated, Evaluation, Results, hour_key
+from wardcast_training.evaluation.retraining import measure_retraining
 from wardcast_training.evaluation.tokens import describe_table, token_entropies
+from wardcast_training.evaluation.unseen import Unseen, by_care_unit, rare_inputs, true_risk_coverage
 from wardcast_training.progress import say, track
 
 DEFAULT_HOURS = (6.0, 12.0, 24.0)
@@ -36,16 +42,24 @@ class Protocol:
     replay_encounters: int = 400
     logistic: bool = True
     resampling: Resampling = field(default_factory=Resampling)
+    # How many stays are altered and scored again. Zero skips that.
+    probe_encounters: int = 200
 
 
-def evaluate(dataset: Dataset, models: Mapping[str, Model], protocol: Protocol) -> Evaluation:
-    return _Study(dataset, models, protocol).run()
+def evaluate(
+    dataset: Dataset, models: Mapping[str, Model], protocol: Protocol, retrained: Mapping[str, Model] | None = None
+) -> Evaluation:
+    """Each of `retrained` is held against the mortality bundles of its method."""
+    return _Study(dataset, models, protocol, retrained or {}).run()
 
 
 class _Study:
-    def __init__(self, dataset: Dataset, models: Mapping[str, Model], protocol: Protocol) -> None:
+    def __init__(
+        self, dataset: Dataset, models: Mapping[str, Model], protocol: Protocol, retrained: Mapping[str, Model]
+    ) -> None:
         _check(dataset, models, protocol)
-        self._dataset, self._models, self._protocol = dataset, models, protocol
+        _check_retrained(models, retrained)
+        self._dataset, self._models, self._protocol, self._retrained = dataset, models, protocol, retrained
         card = dataset.card
         usual = (*(hour for hour in DEFAULT_HOURS if hour < card.window_hours), card.prediction_hour, card.window_hours)
         self._hours = sorted(set(protocol.hours or usual))
@@ -56,8 +70,9 @@ class _Study:
         dataset, split, hour = self._dataset, self._protocol.split, self._headline
         made = predict_all(self._models, self._stays(split, "Scoring"), self._hours)
         on_tuning = {}
-        if split == "held_out" and dataset.count("tuning"):
-            on_tuning = predict_all(self._models, self._stays("tuning", "Scoring the tuning split"), [hour])
+        apart = {name: model for name, model in self._models.items() if not self._fitted_on_tuning(model)}
+        if split == "held_out" and dataset.count("tuning") and apart:
+            on_tuning = predict_all(apart, self._stays("tuning", "Scoring the tuning split"), [hour])
         bundles = [
             Evaluated(name, model.bundle, self._measure(name, made[name], on_tuning.get(name, {})), made[name], hour)
             for name, model in self._models.items()
@@ -104,8 +119,41 @@ class _Study:
             tuning=None if tuning is None else measure_hour(tuning, manifest, everyone, resampling),
             embeddings={table: describe_table(tokens) for table, tokens in token_entropies(model.bundle).items()},
             replay=self._replay(name) if mortality else None,
-            **(self._of_mortality(known) if mortality else {}),
+            class_sets=measure_class_sets(known, manifest),
+            **(self._of_mortality(known) | self._of_uncertainty(model, made[self._headline]) if mortality else {}),
         )
+
+    def _fitted_on_tuning(self, model: Model) -> bool:
+        return model.manifest.data.cross_fitted and model.manifest.data.fingerprint == self._dataset.fingerprint
+
+    def _of_uncertainty(self, model: Model, made: Predictions) -> dict[str, Any]:
+        """Only deferral needs the outcomes."""
+        dataset, protocol, hour, resampling = self._dataset, self._protocol, self._headline, self._protocol.resampling
+        if not len(made):
+            return {}
+        found: dict[str, Any] = {}
+        stays = dataset.stays(protocol.split)
+        if sample := sample_stays(stays, made.encounter_ids, protocol.probe_encounters, resampling.seed):
+            say(f"Probing {model.name} with {len(sample)} altered stays")
+            found["planted"] = plant_extremes(model, sample, hour, resampling)
+            found["away"] = away_from_home(model, sample, hour, resampling)
+        if model.default_samples > 1:
+            again = [each[hour] for name, each in self._again.items() if _same_method(self._retrained[name], model)]
+            found["retraining"] = measure_retraining(made, again, resampling)
+            found["deferral"] = measure_deferral(made.with_outcome(), resampling)
+            found["unseen"] = Unseen(
+                care_units=by_care_unit(model, made, self._encounters, resampling),
+                rare_inputs=rare_inputs(model, made, dataset.stays(protocol.split), resampling),
+                true_risk=true_risk_coverage(made, self._encounters) if hour == dataset.card.prediction_hour else None,
+            )
+        return found
+
+    @cached_property
+    def _again(self) -> dict[str, dict[float, Predictions]]:
+        if not self._retrained:
+            return {}
+        stays = self._stays(self._protocol.split, "Scoring with the retrained bundles")
+        return predict_all(self._retrained, stays, [self._headline])
 
     def _of_mortality(self, known: Predictions) -> dict[str, Any]:
         if not len(known):
@@ -144,12 +192,14 @@ class _Study:
 
     @cached_property
     def _logistic(self) -> dict[str, float] | None:
-        """It reads what the mortality bundle that uses most of this data set reads."""
+        """It reads what the mortality bundle that uses most of this data set reads, and has as many patients."""
         if not self._protocol.logistic or self._protocol.split == "train":
             return None
         candidates = (name for name, model in self._models.items() if model.manifest.task == "mortality")
         encoder = self._models[max(candidates, key=lambda name: self._inputs[name].used)].encoder
         training = self._stays("train", "Fitting the logistic baseline")
+        if self._protocol.split == "held_out" and any(map(self._fitted_on_tuning, self._models.values())):
+            training = chain(training, self._dataset.stays("tuning"))
         return logistic_risks(encoder, training, self._dataset.stays(self._protocol.split), self._headline)
 
     def _stays(self, split: Split, description: str) -> Iterator[Stay]:
@@ -174,6 +224,24 @@ def _check(dataset: Dataset, models: Mapping[str, Model], protocol: Protocol) ->
             )
 
 
+def _check_retrained(models: Mapping[str, Model], retrained: Mapping[str, Model]) -> None:
+    for name, again in retrained.items():
+        if again.manifest.task != "mortality" or not any(_same_method(again, each) for each in models.values()):
+            raise WardcastError(
+                f"--retrained {name} is a {again.manifest.task} {again.manifest.method} bundle. "
+                "Give mortality bundles of the same method as one that is being evaluated."
+            )
+        if any(again.bundle.version == each.bundle.version for each in models.values()):
+            raise WardcastError(
+                f"--retrained {name} is itself being evaluated, so none of its decisions could flip. "
+                "Train another with `wardcast train --resample` and a new --seed."
+            )
+
+
+def _same_method(one: Model, other: Model) -> bool:
+    return (one.manifest.task, one.manifest.method) == (other.manifest.task, other.manifest.method)
+
+
 def _read_alike(one: Model, other: Model) -> bool:
     return (one.bundle.vocabulary, one.bundle.terminology) == (other.bundle.vocabulary, other.bundle.terminology)
 
@@ -182,5 +250,16 @@ def _agreement(bundles: list[Evaluated]) -> list[Agreement]:
     ensembles = [each for each in bundles if each.results.method == "ensemble"]
     bayesian = [each for each in bundles if each.results.method != "ensemble"]
     return [
-        measure_agreement(one.name, other.name, one.known, other.known) for one, other in product(bayesian, ensembles)
+        measure_agreement(one.name, other.name, one.known, other.known, _twin(other, ensembles))
+        for one, other in product(bayesian, ensembles)
     ]
+
+
+def _twin(ensemble: Evaluated, ensembles: list[Evaluated]) -> Predictions | None:
+    """An ensemble trained in the same way with another seed. With the same seed, they would share members."""
+    own = ensemble.bundle.manifest
+    for other in sorted(ensembles, key=lambda each: -each.results.samples):
+        theirs = other.bundle.manifest
+        if theirs.seed != own.seed and (theirs.data, theirs.recipe) == (own.data, own.recipe):
+            return other.known
+    return None

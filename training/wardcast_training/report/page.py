@@ -10,16 +10,21 @@ from wardcast_training.report.drawing import house_style
 from wardcast_training.report.sections import (
     accuracy,
     alerts,
+    away,
     calibration,
     cards,
     cohort,
+    deferral,
     diagnoses,
     disagreement,
     glossary,
     hours,
+    retraining,
+    stand_in,
     subgroups,
     summary,
     tokens,
+    unseen,
 )
 from wardcast_training.report.wording import name_of
 
@@ -31,6 +36,11 @@ SECTIONS = (
     Section("Through the stay", hours.blocks, "mortality"),
     Section("How far members disagree", disagreement.blocks, "mortality"),
     Section("Alerts", alerts.blocks, "mortality"),
+    Section("One model in place of an ensemble", stand_in.blocks, "mortality"),
+    Section("What retraining would change", retraining.blocks, "mortality"),
+    Section("What it has not seen", unseen.blocks, "mortality"),
+    Section("Deferring to a clinician", deferral.blocks, "mortality"),
+    Section("Away from home", away.blocks, "mortality"),
     Section("Patient groups", subgroups.blocks, "mortality"),
     Section("Diagnoses", diagnoses.blocks, "ccs"),
     Section("Which inputs are uncertain", tokens.blocks),

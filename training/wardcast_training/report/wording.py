@@ -14,6 +14,7 @@ NAMES = {
     "brier": "Brier",
     "ece": "ECE",
     "ace": "ACE",
+    "event_1": "Event 1",
     "top_1_recall": "Top-1 recall",
     "top_5_recall": "Top-5 recall",
     "top_5_precision": "Top-5 precision",
@@ -73,11 +74,18 @@ def in_prose(estimate: Estimate, form: str) -> str:
     return f"{cell.text} ({cell.detail})" if cell.detail else cell.text
 
 
+def side_of(estimate: Estimate, reference: float) -> int:
+    """1 or -1 if the whole interval is above or below the reference, and otherwise 0."""
+    if estimate.low is None or estimate.high is None:
+        return 0
+    return (estimate.low > reference) - (estimate.high < reference)
+
+
 def verdict(difference: Estimate, metric: str) -> str:
     """Of a bundle against something else: a difference counts only if its interval leaves out zero."""
     if difference.low is None or difference.high is None:
         return "cannot be compared with"
-    if difference.low <= 0 <= difference.high:
+    if not side_of(difference, 0):
         return "is not clearly different from"
     return "is better than" if (difference.low > 0) != (metric in LOWER_IS_BETTER) else "is worse than"
 

@@ -18,11 +18,12 @@ def blocks(evaluation: Evaluation) -> Iterator[Block]:
     yield mean_table(
         evaluation,
         bundles,
-        ("auc_roc", "auc_pr", "nll", "brier"),
+        ("auc_roc", "auc_pr", "event_1", "nll", "brier"),
         "Each model’s accuracy",
         "Arrows point the better way. Under each figure is its 95% interval, from "
         f"{evaluation.results.bootstraps:,} resamples of the encounters. A model trained on this data set took its "
-        "alert thresholds and any calibration from the tuning patients, so their NLL and Brier flatter it.",
+        "alert thresholds and any calibration from the tuning patients, so their NLL and Brier flatter it; one that "
+        "was also fitted on them has no row for them.",
         "Table 2",
     )
     yield from _alternatives(evaluation, bundles)

@@ -12,7 +12,7 @@ from wardcast_training.report.blocks import Absent, Block, Cell, Figure, Table
 from wardcast_training.report.sections.accuracy import mean_table, member_table
 from wardcast_training.report.sections.disagreement import ONE_MEMBER
 from wardcast_training.report.sections.hours import by_hour
-from wardcast_training.report.wording import estimated, form_of, heading, metric_cells
+from wardcast_training.report.wording import estimated, form_of, heading, metric_cells, number
 
 COMPARED = ("top_1_recall", "top_5_recall", "nll")
 TOP_FIVE = ("top_5_recall", "top_5_precision", "top_5_f1", "nll", "ece", "ace")
@@ -30,6 +30,7 @@ def blocks(evaluation: Evaluation) -> Iterator[Block]:
         "",
     )
     yield _against_commonest(bundles)
+    yield _class_sets(bundles)
     yield by_hour(bundles, COMPARED)
     yield member_table(evaluation, bundles, TOP_FIVE)
     yield _two_patients(bundles)
@@ -59,6 +60,31 @@ def _against_commonest(bundles: Sequence[Evaluated]) -> Block:
         "The rule knows nothing of the patient, only how often each diagnosis came in the training split. Each "
         "difference is the model’s figure minus the rule’s, in percentage points for recall; the model has earned its "
         "place if the interval leaves out zero on the arrow’s side.",
+    )
+
+
+def _class_sets(bundles: Sequence[Evaluated]) -> Block:
+    title = "Sets of diagnoses that hold the right one at a stated rate"
+    rows: list[list[str | Cell]] = [
+        [
+            "" if at else f"{each.name} ({len(each.bundle.manifest.classes)} diagnoses)",
+            number(sets.stated, ".0%"),
+            estimated(sets.covered, ".1%"),
+            number(sets.mean_size, ".1f"),
+            number(sets.median_size, "g"),
+        ]
+        for each in bundles
+        for at, sets in enumerate(each.results.class_sets)
+    ]
+    if not rows:
+        return Absent(title, "No bundle has cutoffs for this hour. Train one again, or give --hours within its window.")
+    return Table(
+        title,
+        ["Model", "Stated rate", "Measured rate", "Mean size ↓", "Median size ↓"],
+        rows,
+        "The measured rate should be near the stated one. It strays by a few points when the model was tuned on few "
+        "patients, and further when these patients are unlike them. Naming every diagnosis is always right, so the "
+        "size says how much the model knows.",
     )
 
 

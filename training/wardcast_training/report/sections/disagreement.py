@@ -9,8 +9,7 @@ from wardcast.uncertainty import logit
 from wardcast_training.evaluation.agreement import Agreement, shared_risks
 from wardcast_training.evaluation.results import Evaluated, Evaluation
 from wardcast_training.report import drawing
-from wardcast_training.report.blocks import Absent, Block, Figure, Table, Text
-from wardcast_training.report.wording import number
+from wardcast_training.report.blocks import Absent, Block, Figure, Text
 
 ONE_MEMBER = "One member cannot disagree with itself. It needs a model with at least two."
 OUTCOMES = (("Survived", False, drawing.GREY), ("Died", True, drawing.RED))
@@ -34,7 +33,6 @@ def blocks(evaluation: Evaluation) -> Iterator[Block]:
     if pairs:
         yield _side_by_side(bundles, pairs[0])
         yield _same_doubts(bundles, pairs[0])
-        yield _agreement_table(pairs)
     else:
         why = "It needs a Bayesian model and an ensemble that scored the same patients."
         yield Absent("Bayesian beside ensemble", why, "Figure 6")
@@ -151,23 +149,6 @@ def _same_doubts(bundles: Sequence[Evaluated], pair: Agreement) -> Figure:
         drawing.svg(canvas),
         "Each dot is a patient, and on the dashed line the two models agree. The middle panel flatters, because any "
         "model’s deviation is largest at middling risks; the right one takes most of that out.",
-    )
-
-
-def _agreement_table(pairs: Sequence[Agreement]) -> Table:
-    return Table(
-        "Are they unsure about the same patients?",
-        ["Bayesian", "Ensemble", "Mean risk", "Std of the risk", "Std of the log-odds", "The same, at equal risk"],
-        [
-            [
-                pair.bayesian,
-                pair.ensemble,
-                *(number(r, ".2f") for r in (pair.mean, pair.std, pair.logit_std, pair.logit_std_within_deciles)),
-            ]
-            for pair in pairs
-        ],
-        "Rank correlations over patients: 1 is full agreement, 0 none. The last column, within tenths of the patients "
-        "by risk, is the strict test, and needs 100 encounters. Few members lower it, by noise alone.",
     )
 
 

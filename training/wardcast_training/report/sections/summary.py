@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from wardcast.conformal import DEFAULT_COVERAGE
 from wardcast_training.evaluation.results import Evaluated, Evaluation
 from wardcast_training.report.blocks import Block, Facts, Text
+from wardcast_training.report.sections import away, deferral, retraining, unseen
 from wardcast_training.report.wording import baseline_name, in_prose, name_of, policy_in_words, verdict
 
 # With fewer, resampling gives an interval far too narrow to single a group out.
@@ -64,6 +66,14 @@ def _mortality(each: Evaluated) -> Iterator[Fact]:
                 f"For {(dissent >= 0.1).mean():.0%} of patients, a tenth or more of its {results.samples} members "
                 "would have decided the other way.",
             )
+    if results.retraining:
+        yield "Retraining", retraining.finding(results.retraining)
+    if results.deferral:
+        yield "Deferring", deferral.finding(results.deferral)
+    if strange := list(unseen.findings(each)):
+        yield "The unfamiliar", strange
+    if results.away and (charted := away.finding(results.away)):
+        yield "Other charting", charted
     if results.replay:
         replayed = results.replay.metrics
         yield (
@@ -113,6 +123,12 @@ def _diagnosis(each: Evaluated) -> Iterator[Fact]:
         f"The right one was among its first five for {in_prose(metrics['top_5_recall'], '.0%')} of "
         f"{each.headline.encounters:,} encounters, and first for {in_prose(metrics['top_1_recall'], '.0%')}.",
     )
+    for sets in (sets for sets in each.results.class_sets if sets.stated == DEFAULT_COVERAGE):
+        yield (
+            "Sets of diagnoses",
+            f"Its {sets.stated:.0%} sets held the right one for {in_prose(sets.covered, '.0%')}, and named "
+            f"{sets.mean_size:.1f} of its {len(each.bundle.manifest.classes)} diagnoses on average.",
+        )
     if other := each.headline.commonest_classes:
         yield (
             "Alternatives",

@@ -1,0 +1,88 @@
+"""How far the risk moves when the same patients are charted as another hospital might chart them."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from wardcast.accounting import VENTILATION
+from wardcast.encoding import Encoder
+from wardcast.records import Record
+from wardcast.scoring import Model
+from wardcast.times import HOUR
+from wardcast_training.dataset import Stay
+from wardcast_training.evaluation.accuracy import Resampling
+from wardcast_training.evaluation.predictions import predict
+from wardcast_training.evaluation.probes import Shift, measure_shift, rewritten
+
+RESPIRATORY_RATE = "RespRate"
+PRESSURES = ("SysABP", "DiasABP", "MAP", "NISysABP", "NIDiasABP", "NIMAP")
+VITAL_SIGNS = ("HR", *PRESSURES, RESPIRATORY_RATE, "Temp", "SaO2", "GCS")
+VENTILATED_RATE = 18.0
+Series = tuple[np.ndarray, np.ndarray]
+
+
+class Away(Record):
+    """Each is None if it would alter none of the stays."""
+
+    half_as_often: Shift | None
+    twice_as_often: Shift | None
+    respiratory_rate: Shift | None
+    # Training never saw the two together, so the bundle sets the rate aside, and says so in its reply.
+    ignores_ventilated_rate: bool
+
+
+def away_from_home(model: Model, stays: Sequence[Stay], hour: float, resampling: Resampling) -> Away:
+    before, encoder = predict(model, stays, hour), model.encoder
+
+    def shift(alter: Callable[[Stay], Stay | None]) -> Shift | None:
+        return measure_shift(before, predict(model, list(filter(None, map(alter, stays))), hour), resampling)
+
+    return Away(
+        half_as_often=shift(lambda stay: recharted(encoder, stay, hour, every_other)),
+        twice_as_often=shift(lambda stay: recharted(encoder, stay, hour, with_midpoints)),
+        respiratory_rate=shift(lambda stay: with_respiratory_rate(encoder, stay, hour)),
+        ignores_ventilated_rate=any(
+            (code.name, code.never_with) == (RESPIRATORY_RATE, VENTILATION) for code in encoder.vocabulary.codes
+        ),
+    )
+
+
+def every_other(time: np.ndarray, value: np.ndarray) -> Series:
+    """Counted from the first, so that the latest is lost half of the time."""
+    return time[::2], value[::2]
+
+
+def with_midpoints(time: np.ndarray, value: np.ndarray) -> Series:
+    return np.append(time, time[:-1] + np.diff(time) // 2), np.append(value, value[:-1] + np.diff(value) / 2)
+
+
+def recharted(
+    encoder: Encoder, stay: Stay, hour: float, chart: Callable[[np.ndarray, np.ndarray], Series]
+) -> Stay | None:
+    """Each vital sign's series, as known at the hour, goes through `chart`. None if no sign was charted twice."""
+    screened, added = encoder.screen(stay.timeline.at_hour(hour)), []
+    keep = np.ones(len(screened.code), dtype=bool)
+    for index, code in enumerate(encoder.vocabulary.codes):
+        if code.name in VITAL_SIGNS:
+            own = screened.used[screened.code[screened.used] == index]
+            time, at = np.unique(stay.timeline.events.time[own], return_inverse=True)
+            if len(time) > 1:
+                keep &= screened.code != index
+                added.append((code, *chart(time, np.bincount(at, screened.value[own]) / np.bincount(at))))
+    return rewritten(stay, keep, added) if added else None
+
+
+def with_respiratory_rate(encoder: Encoder, stay: Stay, hour: float) -> Stay | None:
+    """An ordinary rate for each hour of ventilation. None unless the stay was ventilated and has no rate."""
+    codes = encoder.vocabulary.codes
+    index = {code.name: at for at, code in enumerate(codes)}
+    if VENTILATION not in index or RESPIRATORY_RATE not in index:
+        return None
+    screened = encoder.screen(stay.timeline.at_hour(hour))
+    used = screened.code[screened.used]
+    ventilated = stay.timeline.events.time[screened.used[used == index[VENTILATION]]]
+    if not len(ventilated) or index[RESPIRATORY_RATE] in used:
+        return None
+    time = np.arange(ventilated.min(), ventilated.max() + 1, HOUR)
+    added = (codes[index[RESPIRATORY_RATE]], time, np.full(len(time), VENTILATED_RATE))
+    return rewritten(stay, np.ones(len(screened.code), dtype=bool), [added])

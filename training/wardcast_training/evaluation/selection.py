@@ -1,0 +1,85 @@
+"""Whether the members' agreement picks out sound decisions better than distance from the threshold does.
+
+Distance is the fair rival, since a model with no members has it too.
+"""
+
+import numpy as np
+from jaxtyping import Float
+
+from wardcast.metrics import Estimate
+from wardcast.records import Record
+from wardcast.uncertainty import logit
+from wardcast_training.evaluation.accuracy import Resampling
+from wardcast_training.evaluation.predictions import Predictions
+
+SURE = 0.99
+COVERAGES = np.arange(10, 21) / 20
+
+
+class Point(Record):
+    """The mean loss among the `coverage` of encounters that each rule is surest of."""
+
+    coverage: float
+    by_agreement: Estimate
+    by_distance: Estimate
+    difference: Estimate
+
+
+class Selection(Record):
+    """A difference is agreement's loss minus distance's, resampled in pairs: below zero, agreement is the better."""
+
+    encounters: int
+    points: list[Point]
+    # At the coverage of an agreement of SURE or more, if any encounter has that.
+    at_sure: Point | None
+    # The mean over the points that leave some encounters out.
+    difference: Estimate
+
+
+def agreement_of(made: Predictions) -> Float[np.ndarray, " encounters"]:
+    """As the service gives it. Rounded, or 1 - 0.01 would differ from 0.99."""
+    agreement: np.ndarray = np.maximum(made.positive_fraction, 1 - made.positive_fraction).round(9)
+    return agreement
+
+
+def distance_of(made: Predictions) -> Float[np.ndarray, " encounters"]:
+    """From the members' mean logit to their mean threshold's."""
+    assert made.thresholds is not None
+    distance: np.ndarray = np.abs(logit(made.risk).mean(axis=0) - logit(made.thresholds).mean())
+    return distance
+
+
+def compare_rules(
+    loss: Float[np.ndarray, " n"],
+    agreement: Float[np.ndarray, " n"],
+    distance: Float[np.ndarray, " n"],
+    resampling: Resampling,
+) -> Selection:
+    sure = float((agreement >= SURE).mean())
+    coverages = np.append(COVERAGES, [sure] if sure else [])
+    places = [np.unique(-each, return_inverse=True)[1] for each in (agreement, distance)]
+
+    def statistic(sample: np.ndarray) -> dict[str, float]:
+        first, second = (_kept_loss(loss[sample], place[sample], coverages) for place in places)
+        columns = {"by_agreement": first, "by_distance": second, "difference": (first - second).round(12)}
+        found = {f"{name} {at}": value for name, column in columns.items() for at, value in enumerate(column.tolist())}
+        return found | {"difference": float(columns["difference"][: len(COVERAGES) - 1].mean())}
+
+    found = resampling(statistic, len(loss))
+    points = [
+        Point(coverage=each, **{name: found[f"{name} {at}"] for name in ("by_agreement", "by_distance", "difference")})
+        for at, each in enumerate(coverages.tolist())
+    ]
+    return Selection(
+        encounters=len(loss),
+        points=points[: len(COVERAGES)],
+        at_sure=points[-1] if sure else None,
+        difference=found["difference"],
+    )
+
+
+def _kept_loss(loss: np.ndarray, place: np.ndarray, coverages: np.ndarray) -> np.ndarray:
+    """A tie that straddles the cut is shared, as if broken by lot. Most encounters tie at full agreement."""
+    kept, lost = (np.append(0, np.bincount(place, weights).cumsum()) for weights in (None, loss))
+    mean: np.ndarray = np.interp(coverages * len(loss), kept, lost) / (coverages * len(loss))
+    return mean

@@ -1,0 +1,135 @@
+"""Whether the members disagree more about patients unlike those they were trained on."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+from jaxtyping import Bool
+
+from wardcast.metrics import Estimate
+from wardcast.records import Record
+from wardcast.scoring import Model
+from wardcast.subgroups import SMALLEST_GROUP
+from wardcast.terminology import fold_code
+from wardcast.uncertainty import logit
+from wardcast_training.dataset import Stay
+from wardcast_training.evaluation.accuracy import Resampling
+from wardcast_training.evaluation.calibration import wilson
+from wardcast_training.evaluation.groups import scored_rows
+from wardcast_training.evaluation.predictions import Predictions
+from wardcast_training.synth import TRUE_RISK
+
+RARE_SHARE = 0.1
+# Among thousands of codes nearly every stay has a rare one, so only the stays with the rarest count.
+RAREST_STAYS = 0.2
+MOST_KNOTS = 6
+ENCOUNTERS_FOR_A_KNOT = 30
+
+
+class Contrast(Record):
+    """A group against all other encounters. Logit stds are geometric means, and a ratio is the group's over theirs."""
+
+    logit_std: float
+    logit_std_of_rest: float
+    risk: float
+    risk_of_rest: float
+    ratio: Estimate
+    ratio_at_equal_risk: Estimate
+
+
+class CareUnit(Record):
+    name: str
+    # None if the bundle does not read the care unit.
+    known: bool | None
+    contrast: Contrast
+
+
+class RareInputs(Record):
+    """`share` of the encounters have a code that was in at most `training_share` of the training stays."""
+
+    share: float
+    training_share: float
+    contrast: Contrast
+
+
+class TrueRisk(Record):
+    """Where the true risk lies against the members' p05 to p95."""
+
+    encounters: int
+    covered: Estimate
+    below: float
+    above: float
+
+
+class Unseen(Record):
+    care_units: list[CareUnit]
+    rare_inputs: RareInputs | None
+    true_risk: TrueRisk | None
+
+
+def contrast(made: Predictions, inside: Bool[np.ndarray, " encounters"], resampling: Resampling) -> Contrast:
+    """At equal risk: a regression of the log of the std on the group, beside a broken line in the mean logit."""
+    doubt, level, risk = np.log(made.logit_std), logit(made.risk).mean(axis=0), made.mean[:, 1]
+    count = int(np.clip(len(made) // ENCOUNTERS_FOR_A_KNOT, 2, MOST_KNOTS))
+    knots = np.unique(np.quantile(level, np.linspace(0, 1, count)))
+    design = np.stack([inside, *(np.interp(level, knots, each) for each in np.eye(len(knots)))], axis=1)
+
+    def statistic(sample: np.ndarray) -> dict[str, float]:
+        own, rows, values = inside[sample], design[sample], doubt[sample]
+        if own.all() or not own.any():
+            return {"ratio": np.nan, "ratio_at_equal_risk": np.nan}
+        adjusted = np.linalg.lstsq(rows.T @ rows, rows.T @ values)[0][0]
+        return {"ratio": np.exp(values[own].mean() - values[~own].mean()), "ratio_at_equal_risk": np.exp(adjusted)}
+
+    return Contrast(
+        logit_std=np.exp(doubt[inside].mean()),
+        logit_std_of_rest=np.exp(doubt[~inside].mean()),
+        risk=risk[inside].mean(),
+        risk_of_rest=risk[~inside].mean(),
+        **resampling(statistic, len(made)),
+    )
+
+
+def by_care_unit(model: Model, made: Predictions, encounters: pl.DataFrame, resampling: Resampling) -> list[CareUnit]:
+    """Each unit that has enough patients to be named, and enough outside it."""
+    rows = scored_rows(made, encounters)
+    known = {fold_code(each) for each in model.bundle.vocabulary.context_categories.get("care_unit", ())}
+    units = []
+    for name in rows["care_unit"].drop_nulls().unique().sort():
+        inside = rows["care_unit"].eq_missing(name)
+        if min(rows["subject_id"].filter(side).n_unique() for side in (inside, ~inside)) >= SMALLEST_GROUP:
+            found = contrast(made, inside.to_numpy(), resampling)
+            units.append(CareUnit(name=name, known=fold_code(name) in known if known else None, contrast=found))
+    return units
+
+
+def rare_inputs(model: Model, made: Predictions, stays: Iterable[Stay], resampling: Resampling) -> RareInputs | None:
+    """`stays` holds at least those that were scored. None if too few have a rare input, or too few have none."""
+    counts = np.array([code.stays for code in model.bundle.vocabulary.codes])
+    shares = counts / max(model.manifest.data.fitted_encounters, counts.max())
+    if not len(made) or shares.min() >= RARE_SHARE:
+        return None
+    place, rarest = {each: at for at, each in enumerate(made.encounter_ids)}, np.ones(len(made))
+    for stay in (stay for stay in stays if stay.encounter_id in place):
+        screened = model.encoder.screen(stay.timeline.at_hour(made.hour))
+        rarest[place[stay.encounter_id]] = shares[screened.code[screened.used]].min(initial=1)
+    inside = (rarest < RARE_SHARE) & (rarest <= np.quantile(rarest, RAREST_STAYS))
+    if min(inside.sum(), (~inside).sum()) < SMALLEST_GROUP:
+        return None
+    return RareInputs(
+        share=inside.mean(), training_share=rarest[inside].max(), contrast=contrast(made, inside, resampling)
+    )
+
+
+def true_risk_coverage(made: Predictions, encounters: pl.DataFrame) -> TrueRisk | None:
+    """`made` must be at the data set's prediction hour, the only one at which the true risk is known."""
+    if TRUE_RISK not in encounters.columns:
+        return None
+    truth = scored_rows(made, encounters)[TRUE_RISK].cast(pl.Float64, strict=False).to_numpy()
+    if not (given := ~np.isnan(truth)).any():
+        return None
+    low, high = np.quantile(made.risk[:, given].astype(np.float64), (0.05, 0.95), axis=0)
+    below, above = truth[given] < low, truth[given] > high
+    return TrueRisk(
+        encounters=int(given.sum()), covered=wilson(~below & ~above), below=below.mean(), above=above.mean()
+    )

@@ -1,0 +1,59 @@
+"""Agreement beside distance from the threshold, as the sections on retraining and deferral both show it."""
+
+from collections.abc import Sequence
+
+from wardcast_training.evaluation.selection import SURE, Point, Selection
+from wardcast_training.report import drawing
+from wardcast_training.report.blocks import Cell, Figure, Table
+from wardcast_training.report.wording import estimated, in_prose, number, side_of
+
+LISTED = (0.5, 0.7, 0.9, 1.0)
+Named = Sequence[tuple[str, Selection]]
+
+
+def against_distance(selection: Selection, purpose: str) -> str:
+    if selection.difference.low is None:
+        return f"These patients cannot tell agreement from distance from the threshold at {purpose}."
+    verdict = {-1: "better than", 0: "not clearly different from", 1: "worse than"}[side_of(selection.difference, 0)]
+    return (
+        f"Agreement is {verdict} distance from the threshold at {purpose}: the mean difference is "
+        f"{in_prose(selection.difference, '+.2%')}."
+    )
+
+
+def curves(title: str, found: Named, loss: str, reading: str) -> Figure:
+    canvas, axes = drawing.panels(len(found), sharey=True)
+    for (name, selection), panel in zip(found, axes, strict=True):
+        coverage = [point.coverage for point in selection.points]
+        value, low, high = drawing.bounds([point.by_agreement for point in selection.points])
+        panel.fill_between(coverage, low, high, color=drawing.INK, alpha=0.1, linewidth=0)
+        panel.plot(coverage, value, color=drawing.INK, label="By agreement, with its 95% interval")
+        rival = drawing.bounds([point.by_distance for point in selection.points])[0]
+        panel.plot(coverage, rival, "--", color=drawing.RED, label="By distance from the threshold")
+        panel.set(title=name, xlabel="Patients kept, surest first", ylabel=loss)
+        panel.tick_params(labelleft=True)
+        drawing.as_percent(panel.xaxis, panel.yaxis)
+    axes[0].set_ylim(0, None)
+    drawing.legend(canvas)
+    return Figure(title, drawing.svg(canvas), reading)
+
+
+def figures(found: Named, loss: str) -> Table:
+    def cells(point: Point, detail: str = "") -> list[Cell]:
+        kept = Cell(number(point.coverage, ".0%").text, detail)
+        rules = (estimated(each, ".2%") for each in (point.by_agreement, point.by_distance))
+        return [kept, *rules, estimated(point.difference, "+.2%") if point.coverage < 1 else Cell("–")]
+
+    rows: list[list[str | Cell]] = []
+    for name, selection in found:
+        own = [cells(point) for point in selection.points if point.coverage in LISTED]
+        own += [cells(selection.at_sure, f"agreement ≥ {SURE}")] if selection.at_sure else []
+        rows += [["" if at else name, *row] for at, row in enumerate(own)]
+    return Table(
+        "The same, in figures",
+        ["Model", "Patients kept", f"{loss}, by agreement", f"{loss}, by distance", "Difference ↓"],
+        rows,
+        "Both rules keep the same number of patients, and ties are broken by lot. Differences are in percentage "
+        "points, resampled in pairs: agreement is the better rule only where the whole interval is below zero.",
+        folded=True,
+    )
