@@ -7,6 +7,7 @@ import anyio
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from wardcast.documents import GZIP_MAGIC, unpack
+from wardcast.errors import InvalidInput
 from wardcast_service.errors import Overloaded
 from wardcast_service.monitoring import PROBES, Lane, Monitor
 from wardcast_service.settings import ServiceSettings
@@ -16,6 +17,8 @@ TICKET = "wardcast.ticket"
 SMALL_BODY_BYTES = 2**18
 # In bodies of the largest size.
 _HELD_BODIES = 4
+# A timeline or a FHIR Bundle with no white space has 15 or more.
+_BYTES_A_VALUE = 10
 _SCORING = ("/v1/predictions", "/v1/timelines", "/fhir/", "/cds-services/")
 
 
@@ -50,8 +53,8 @@ class Ticket:
     async def wait_to_parse(self, body: bytes) -> None:
         """Large bodies take turns, in order of arrival. A gzipped one counts as what it unpacks to."""
         room, size = self._room, len(body)
-        if body.startswith(GZIP_MAGIC):
-            size = await anyio.to_thread.run_sync(lambda: len(unpack(body, room.largest)), limiter=room.measuring)
+        if size > SMALL_BODY_BYTES or body.startswith(GZIP_MAGIC):
+            size = await anyio.to_thread.run_sync(_measure, body, room.largest, limiter=room.measuring)
         if size <= SMALL_BODY_BYTES:
             return
         self.hold(size)
@@ -68,6 +71,16 @@ class Ticket:
         self._room.free_to_parse += self._parsed
         if self._parsed and self._room.freed is not None:
             self._room.freed.set()
+
+
+def _measure(body: bytes, largest: int) -> int:
+    """Its size once unpacked. A body of nothing but brackets would take fifty times that to parse, so it is refused."""
+    unpacked, most = unpack(body, largest), max(SMALL_BODY_BYTES, largest // _BYTES_A_VALUE)
+    if sum(map(unpacked.count, b"[{,")) > most:
+        raise InvalidInput.at(
+            "", f"The JSON has more than the limit of {most:,} brackets and commas. Send fewer values, less nested."
+        )
+    return len(unpacked)
 
 
 class Admission:

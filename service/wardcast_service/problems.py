@@ -1,5 +1,6 @@
 """Every error becomes HTTP here: RFC 9457 problem details, unless its path has a renderer of its own."""
 
+import traceback
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 
@@ -131,6 +132,7 @@ def answer_errors(app: FastAPI, monitor: Monitor, renderers: Mapping[str, Render
                 if started or scope["type"] != "http":
                     raise
                 response = await respond(Request(scope), error)
+                _drop_variables(error)
                 if unread and not isinstance(error, errors.UploadTimedOut):
                     await _let_sender_finish(Request(scope, receive))
                 await response(scope, receive, send)
@@ -140,6 +142,13 @@ def answer_errors(app: FastAPI, monitor: Monitor, renderers: Mapping[str, Render
     app.add_exception_handler(HTTPException, respond)
     app.add_exception_handler(RequestValidationError, respond)
     app.add_middleware(catching)
+
+
+def _drop_variables(error: BaseException | None) -> None:
+    """An error's frames hold the parsed body, in a cycle that would outlive the room that admission gave it."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 async def _let_sender_finish(request: Request) -> None:

@@ -1,8 +1,10 @@
+import gc
 import gzip
 import json
 import threading
 import urllib.error
 import urllib.request
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import anyio
@@ -14,6 +16,7 @@ from hypothesis import strategies as st
 import made_up
 from running.conftest import samples, until
 from wardcast.catalogue import Catalogue
+from wardcast.errors import InvalidInput
 from wardcast.scoring import Model
 from wardcast_service.admission import SMALL_BODY_BYTES, BodyRoom, Ticket
 from wardcast_service.errors import Overloaded
@@ -102,6 +105,34 @@ def test_a_refused_request_gives_its_room_back(start):
         assert client.post(URL, content=b"{".ljust(len(LARGE))).status_code == 400
         assert client.post(URL, content=iter([LARGE, b" "])).status_code == 413
     assert client.post(URL, content=LARGE).status_code == 201
+
+
+def test_a_body_too_dense_to_parse_safely_is_refused_and_the_tersest_real_one_is_not(start):
+    client = start(max_body_bytes=2**22)
+    dense = b"[%s0]" % (b"[]," * 2**18)
+    for body in (dense, gzip.compress(dense)):
+        reply = client.post(URL, content=body)
+        assert (reply.status_code, "419,430 brackets and commas" in reply.text) == (422, True)
+    events = [{"time": made_up.at(1), "code": "K", "value": 4}] * 79_000
+    terse = json.dumps(made_up.request(events=events), separators=(",", ":"))
+    assert len(terse) > 0.98 * 2**22
+    assert client.post(URL, content=terse).status_code == 201
+
+
+def test_a_refused_body_is_freed_without_the_garbage_collector(client, monkeypatch):
+    seen = []
+
+    def refuse(_model, question, **_):
+        seen.append(weakref.ref(parsed := threading.Event()))
+        raise InvalidInput.at("events", f"Not {type(parsed)}.")
+
+    monkeypatch.setattr(Model, "predict", refuse)
+    gc.disable()
+    try:
+        assert client.post(URL, content=USUAL).status_code == 422
+        assert seen[0]() is None
+    finally:
+        gc.enable()
 
 
 @given(st.lists(st.tuples(st.integers(SMALL_BODY_BYTES + 1, 2**20), st.integers(0, 3), st.booleans()), max_size=12))

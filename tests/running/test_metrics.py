@@ -4,6 +4,7 @@ from pathlib import Path
 
 import anyio
 import pytest
+from structlog.testing import capture_logs
 
 import made_up
 from running.conftest import samples, until
@@ -66,7 +67,8 @@ def test_the_models_and_readiness_follow_a_rollout(start, wardcast, models_dir):
 
 
 def test_failures_are_counted_and_scraped_without_the_database(client, database_location, monkeypatch):
-    with monkeypatch.context() as patch:
+    # Left to its defaults, structlog takes seconds to draw a traceback.
+    with monkeypatch.context() as patch, capture_logs():
         patch.setattr(Model, "predict", lambda *_, **__: 1 / 0)
         assert client.post("/v1/predictions", json=made_up.request()).status_code == 500
     Path(database_location).unlink()

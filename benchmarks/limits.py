@@ -1,0 +1,120 @@
+"""Each limit on a request, exceeded alone and then by several clients at once, under a 1 GiB cap. It needs Linux.
+
+The cap is the kernel's RLIMIT_DATA, set with prlimit(2) on the one serving process once it is ready. It counts all
+private writable memory, touched or not (heap, anonymous maps and threads' stacks), but not mapped libraries. Past it an
+allocation fails, which would show here as a 500 or as no reply. A control shows that this kernel enforces it.
+"""
+
+import gzip
+import io
+import resource
+import subprocess
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import httpx
+import serving
+from overload import LARGEST, peak_mib
+from pydantic_core import to_json
+
+CAP = 2**30
+
+
+def gzipped_spaces(size):
+    with gzip.GzipFile(fileobj=(packed := io.BytesIO()), mode="wb", compresslevel=1) as file:
+        for _ in range(size // 2**20):
+            file.write(b" " * 2**20)
+    return packed.getvalue()
+
+
+def filled_with(item):
+    """Within the limit on bytes, but as many values as it can hold: what costs most to parse."""
+    return b'{"patient_id":"p","encounter_id":"e","events":[%s0]}' % (
+        (item + b",") * ((LARGEST - 60) // (len(item) + 1))
+    )
+
+
+def cases():
+    """A name, the status and the words that must come back, a body (in chunks if it is a list), and a path's ending."""
+    stay = serving.made_up_stay(0).request(serving.LONG_AGO + timedelta(hours=2))
+    event = {"time": stay["as_of"], "code": "HR", "value": 80}
+    note = {"time": stay["as_of"], "code": "NOTE", "text": "a" * (2**20 + 1)}
+    yield "16 MiB and a byte", 413, "16,777,216", b" " * (LARGEST + 1), ""
+    yield "64 MiB in chunks", 413, "16,777,216", [b" " * 2**20] * 64, ""
+    yield "gzip that unpacks to 1 GiB", 413, "16,777,216", gzipped_spaces(CAP), ""
+    yield "100,001 events", 422, "100,000", to_json(stay | {"events": [event] * 100_001}), ""
+    yield "1 MiB and a byte of text", 422, "1,048,576", to_json(stay | {"events": [note]}), ""
+    yield "nesting of 65", 422, "64", b"[" * 65 + b"]" * 65, ""
+    yield "16 MiB of nesting", 422, "limit", b"[" * LARGEST, ""
+    yield "1,001 samples", 422, "1,000", to_json(stay | {"samples": 1001}), ""
+    yield "101 timelines", 422, "100", to_json({"requests": [stay] * 101}), "/batch"
+    yield "16 MiB of empty events, gzipped", 422, "limit", gzip.compress(filled_with(b"{}")), ""
+    yield "16 MiB of lists in lists", 422, "limit", filled_with(b"[" * 60 + b"]" * 60), ""
+    yield "1.6 million lists, just under that limit", 422, "events", filled_with(b"[" * 60 + b"]" * 60 + b" " * 500), ""
+    fields = b",".join(b'"%x":0' % number for number in range(1_500_000))
+    yield (
+        "1.5 million unknown fields",
+        422,
+        "limit",
+        b'{"patient_id":"p","encounter_id":"e","events":[],%s}' % fields,
+        "",
+    )
+
+
+def send(client, body, ending):
+    started = time.perf_counter()
+    try:
+        reply = client.post(serving.PREDICTIONS + ending, content=iter(body) if isinstance(body, list) else body)
+    except httpx.TransportError:
+        return serving.Attempt(0, started, time.perf_counter(), None, None)
+    return serving.Attempt(0, started, time.perf_counter(), reply.status_code, reply.json())
+
+
+def cap_is_enforced():
+    """Fails only for the cap: the same allocation must succeed without it."""
+    cap = f"import resource; resource.setrlimit(resource.RLIMIT_DATA, ({CAP}, {CAP}));"
+    runs = [
+        subprocess.run([sys.executable, "-c", f"{it} bytes({CAP})".strip()], capture_output=True) for it in ("", cap)
+    ]
+    return runs[0].returncode == 0 and b"MemoryError" in runs[1].stderr
+
+
+def main():
+    parser = serving.flags_parser(__doc__)
+    parser.set_defaults(database=["sqlite"])
+    parser.add_argument("--clients", type=int, default=8)
+    flags, results = parser.parse_args(), {}
+    for kind in flags.database:
+        with serving.new_store(kind) as store, serving.serving(store, flags.models) as server:
+            resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (CAP, CAP))
+            for name, status, words, body, ending in cases():
+                print(name, file=sys.stderr)
+                alone = send(server.client, body, ending)
+                with ThreadPoolExecutor(flags.clients) as pool:
+                    sent = [pool.submit(send, server.client, body, ending) for _ in range(flags.clients)]
+                statuses = Counter(each.result().status for each in sent)
+                results[f"{kind}, {name}"] = {
+                    "status": alone.status,
+                    "alone_ms": round(1000 * alone.seconds),
+                    "together": statuses,
+                    "slowest_together_ms": round(1000 * max(each.result().seconds for each in sent)),
+                    "peak_mib_so_far": peak_mib(server),
+                    "checks": {
+                        "refused, naming the limit": alone.status == status and words in alone.reply["detail"],
+                        "refused together too": set(statuses) <= {status, 503},
+                    },
+                }
+            checks = {
+                "the kernel enforces the cap": cap_is_enforced(),
+                "nothing was recorded": store.query("SELECT count(*) FROM predictions")[0][0] == 0,
+                "it scores afterwards": serving.scoring(server.client)(0).status == 201,
+            }
+            results[kind] = {"peak_mib": peak_mib(server), "checks": checks}
+    serving.finish(results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""One worker at five times its capacity, and then under many 16 MiB bodies at once. It needs Linux.
+
+Capacity is what eight clients get who each wait for their reply. Five times that rate is then offered whatever the
+replies are, each request on a new connection, while another client asks /health/ready.
+"""
+
+import asyncio
+import re
+import sys
+import time
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+import serving
+from pydantic_core import to_json
+
+LARGEST = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Answer:
+    # Null if no reply came.
+    status: int | None
+    retry_after: bool
+    seconds: float
+
+
+def peak_mib(server):
+    """The kernel's high-water mark of resident memory."""
+    if server.process.poll() is not None:
+        sys.exit(f"Failed: the service died, with {server.process.returncode}.")
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) // 1024
+
+
+async def post(port, body, delay):
+    """By hand, because an HTTP library would take the processor that the service needs."""
+    await asyncio.sleep(delay)
+    head = f"POST {serving.PREDICTIONS} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+    started = time.perf_counter()
+    try:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        with closing(writer):
+            writer.write(head.encode())
+            for start in range(0, len(body), 2**18):
+                writer.write(body[start : start + 2**18])
+                await writer.drain()
+            reply = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 60)
+    except (OSError, asyncio.IncompleteReadError):
+        return Answer(None, False, time.perf_counter() - started)
+    return Answer(int(reply.split()[1]), b"\r\nretry-after:" in reply.lower(), time.perf_counter() - started)
+
+
+def offer(server, store, body, delays):
+    async def send_all():
+        return await asyncio.gather(*(post(server.client.base_url.port, body, delay) for delay in delays))
+
+    def recorded():
+        return store.query("SELECT count(*) FROM predictions")[0][0]
+
+    def probe(number):
+        return serving.attempt(server.client, number, "/health/ready")
+
+    before, started = recorded(), time.perf_counter()
+    with serving.load(probe, clients=1, pause=0.1) as probes:
+        answers = asyncio.run(send_all())
+    seconds, statuses = time.perf_counter() - started, Counter(each.status for each in answers)
+    return {
+        "statuses": statuses,
+        "share_of_503": round(statuses[503] / len(answers), 3),
+        "scored_a_second": round(statuses[201] / seconds, 1),
+        "scored": serving.milliseconds([each for each in answers if each.status == 201]),
+        "refused": serving.milliseconds([each for each in answers if each.status == 503]),
+        "health_checks": serving.milliseconds(probes),
+        "peak_mib": peak_mib(server),
+        "checks": {
+            "some are scored, the rest get 503": set(statuses) == {201, 503},
+            "each 503 has Retry-After": all(each.retry_after for each in answers if each.status == 503),
+            "only those scored are recorded": recorded() - before == statuses[201],
+            "each health check is answered with 200": {each.status for each in probes} == {200},
+            "memory stays under 1 GiB": peak_mib(server) < 1024,
+            "it scores afterwards": serving.scoring(server.client)(10**6 + before).status == 201,
+        },
+    }
+
+
+def largest_body(stay):
+    """As many events as the limits allow, then spaces."""
+    each = len(to_json(stay)) / len(stay["events"])
+    copies = int(min(100_000, LARGEST / each) // len(stay["events"]))
+    return to_json(stay | {"events": stay["events"] * copies}).ljust(LARGEST)
+
+
+def main():
+    parser = serving.flags_parser(__doc__)
+    parser.set_defaults(database=["sqlite"])
+    parser.add_argument("--seconds", type=float, default=20, help="of overload; capacity is measured for half as long")
+    parser.add_argument("--large", type=int, default=100, help="16 MiB bodies at once")
+    flags, results = parser.parse_args(), {}
+    stay = serving.made_up_stay(0).request(serving.LONG_AGO + timedelta(hours=48))
+    for kind in flags.database:
+        with serving.new_store(kind) as store, serving.serving(store, flags.models) as server:
+            idle, started = peak_mib(server), time.perf_counter()
+            with serving.load(serving.scoring(server.client), clients=8) as attempts:
+                time.sleep(flags.seconds / 2)
+            capacity = sum(each.status == 201 for each in attempts) / (time.perf_counter() - started)
+            results[f"{kind}, at capacity"] = {
+                "scored_a_second": round(capacity, 1),
+                "scored": serving.milliseconds(attempts),
+                "idle_mib": idle,
+                "peak_mib": peak_mib(server),
+                "checks": {"none is refused": {each.status for each in attempts} == {201}},
+            }
+            delays = [number / (5 * capacity) for number in range(round(5 * capacity * flags.seconds))]
+            results[f"{kind}, five times that"] = offer(server, store, to_json(stay), delays)
+            results[f"{kind}, large bodies"] = offer(server, store, largest_body(stay), [0] * flags.large)
+    serving.finish(results)
+
+
+if __name__ == "__main__":
+    main()
