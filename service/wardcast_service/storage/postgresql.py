@@ -70,7 +70,8 @@ def open_postgresql(url: URL, timeout: float, *, prompt: bool) -> Engine:
 
     def connect(_dialect: object, _record: object, arguments: list[Any], given: dict[str, Any]) -> Any:
         kind = _WatchedConnection if prompt else psycopg.Connection
-        connection = kind.connect(*arguments, **defaults | given | {"client_encoding": "UTF8"})
+        options: dict[str, Any] = {**defaults, **given, "client_encoding": "UTF8"}
+        connection = kind.connect(*arguments, **options)
         if isinstance(connection, _WatchedConnection):
             connection.patience = timeout + _GRACE_SECONDS
         _configure(connection, settings)
