@@ -13,9 +13,10 @@ from wardcast.encoding import Encoded, Encoder, Table, Token, Tokens, joined, nu
 from wardcast.records import Record
 from wardcast.reply import Prediction
 from wardcast.scoring import Model
-from wardcast.screening import HEIGHT
+from wardcast.screening import HEIGHT, Screened
 from wardcast.timeline import Timeline
 from wardcast.times import to_datetime
+from wardcast.vocabulary import STATISTICS
 
 SHOWN = 5
 # Inputs × members stays near this, so that the cost does not grow with a model's members.
@@ -50,24 +51,25 @@ class _Layout:
     """For each token of a table: its input, and the two middle knots of its feature."""
 
     def __init__(self, table: Table, tokens: list[Token], bare: set[str]) -> None:
-        self.source = np.array([ALL_TEXT if table == "words" else token.source for token in tokens])
+        names = [ALL_TEXT if table == "words" else token.source for token in tokens]
+        self.sources = {name: at for at, name in enumerate(dict.fromkeys(names))}
+        self.source = np.array([self.sources[name] for name in names])
         self.numeric = np.array([token.knot is not None and token.source not in bare for token in tokens])
         feature = number_features(tokens)
         first, size = np.searchsorted(feature, feature), np.bincount(feature)[feature]
         self.lower, self.upper = first + (size - 1) // 2, first + size // 2
 
-    def made_typical(self, entries: Tokens, own: np.ndarray) -> Tokens:
+    def each_made_typical(self, entries: Tokens, inputs: list[str]) -> list[Tokens]:
         """A number's weight moves to its feature's middle knots. A bare code or a word is taken away."""
-        if not own.any():
-            return entries
-        moved = own & self.numeric[entries.token]
-        bag, token, half = entries.bag[moved], entries.token[moved], entries.weight[moved] / 2
+        bag, token, weight = (column[self.numeric[entries.token]] for column in entries)
         width = len(self.source)
         cells, at = np.unique(
             np.tile(bag * width, 2) + np.append(self.lower[token], self.upper[token]), return_inverse=True
         )
-        typical = Tokens(cells // width, cells % width, np.bincount(at, np.tile(half, 2)))
-        return joined(Tokens(*(column[~own] for column in entries)), typical)
+        both = joined(entries, Tokens(cells // width, cells % width, np.bincount(at, np.tile(weight / 2, 2))))
+        own = self.source[both.token] == np.array([self.sources.get(name, -1) for name in inputs])[:, None]
+        is_typical = np.arange(len(both.token)) >= len(entries.token)
+        return [Tokens(both.bag[kept], both.token[kept], both.weight[kept]) for kept in own == is_typical]
 
 
 @lru_cache(maxsize=16)
@@ -87,17 +89,12 @@ def find_drivers(model: Model, timeline: Timeline, samples: int, class_code: str
     """For the risk of death, or with `class_code` for that class's probability."""
     encoded, inputs = _inputs(model.encoder, timeline)
     layouts = _layouts(model.encoder)
-    sources = {table: layouts[table].source[entries.token] for table, entries in encoded.tables.items()}
-
-    def typical(name: str) -> Encoded:
-        tables = {
-            table: layouts[table].made_typical(each, sources[table] == name) for table, each in encoded.tables.items()
-        }
-        return Encoded(encoded.bags, tables)
-
+    codes = [each.code for each in inputs]
+    tables = {table: layouts[table].each_made_typical(each, codes) for table, each in encoded.tables.items()}
+    altered = [Encoded(encoded.bags, {table: each[at] for table, each in tables.items()}) for at in range(len(codes))]
     members = min(samples, max(FEWEST_MEMBERS, EVALUATIONS // (len(inputs) + 1)))
     outcome = 1 if class_code is None else list(model.manifest.classes).index(class_code)
-    risk = model.network([encoded, *(typical(each.code) for each in inputs)], members)[:, :, outcome].astype(np.float64)
+    risk = model.network([encoded, *altered], members)[:, :, outcome].astype(np.float64)
     effects = (risk[:, :1] - risk[:, 1:]).T
     found = [
         each.model_copy(update={"effect": float(effect.mean()), "std": float(effect.std())})
@@ -132,8 +129,23 @@ def _inputs(encoder: Encoder, timeline: Timeline) -> tuple[Encoded, list[Driver]
                     time=to_datetime(latest),
                 )
             )
+    inputs += _ratios(encoder, timeline, screened)
     if "words" in encoded.tables and len(encoded.tables["words"].token):
         inputs.append(Driver(code=ALL_TEXT, label="The words of the notes", effect=0, std=0))
     if timeline.context.age is not None and "age" in encoder.vocabulary.context_numbers:
         inputs.append(Driver(code="age", label="Age", effect=0, std=0, value=timeline.context.age, unit="a"))
     return encoded, inputs
+
+
+def _ratios(encoder: Encoder, timeline: Timeline, screened: Screened) -> list[Driver]:
+    """A ratio is an input of its own: moved with its parts, it would blame the normal one for the other."""
+    if not encoder.vocabulary.ratios:
+        return []
+    features, names = encoder.features(timeline, screened), [code.name for code in encoder.vocabulary.codes]
+    found = []
+    for index, value in zip(features.ratio, features.ratio_statistics[:, STATISTICS.index("last")], strict=True):
+        ratio = encoder.vocabulary.ratios[index]
+        latest = screened.used[screened.code[screened.used] == names.index(ratio.numerator)][-1]
+        time = to_datetime(timeline.events.time[latest])
+        found.append(Driver(code=ratio.name, label=ratio.label, effect=0, std=0, value=value, time=time))
+    return found

@@ -55,3 +55,14 @@ def test_the_one_abnormal_measurement_leads_with_its_latest_value_in_the_models_
     first = find_drivers(model, question(events).timeline, 5).raising[0]
     assert (first.code, first.unit, first.time) == ("Creatinine", "mg/dL", datetime(2025, 3, 2, 7, tzinfo=UTC))
     assert first.value == pytest.approx(250 / 88.4, abs=1e-3)
+
+
+def test_a_ratio_is_listed_as_an_input_of_its_own_with_its_latest_value(cohort, tmp_path):
+    model = Model("ratios", made_up.train(cohort, tmp_path / "model", members=2, epochs=1, ratios=True))
+    events = [
+        {"time": made_up.at(hour), "code": code, "value": value}
+        for hour, code, value in ((1, "HR", 90), (2, "NISysABP", 80), (5, "HR", 120))
+    ]
+    drivers = every(find_drivers(model, question(events).timeline, 2))
+    assert set(drivers) == {"HR", "NISysABP", "HR/SysBP"}
+    assert (drivers["HR/SysBP"].value, drivers["HR/SysBP"].time) == (1.5, datetime(2025, 3, 1, 13, tzinfo=UTC))

@@ -30,6 +30,14 @@ def test_metrics_agree_with_scikit_learn_with_and_without_ties(decimals):
         assert metrics(sample) == pytest.approx(BinaryMetrics(risk[sample], died[sample])())
 
 
+@pytest.mark.parametrize("decimals", [1, 6])
+def test_event_1_is_the_best_minimum_on_scikit_learns_precision_recall_curve(decimals):
+    risk, died = patients(300, decimals)
+    for sample in resamples(300, rounds=3):
+        precision, recall, _ = reference.precision_recall_curve(died[sample], risk[sample])
+        assert BinaryMetrics(risk, died).event_1(sample) == pytest.approx(np.minimum(precision, recall).max())
+
+
 @given(st.lists(st.tuples(st.sampled_from([0.1, 0.2, 0.5, 0.9]), st.booleans()), max_size=12))
 def test_small_tied_cohorts_agree_with_scikit_learn(rows):
     risk, died = map(np.array, zip(*rows, (0.2, True), (0.5, False), strict=True))

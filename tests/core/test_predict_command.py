@@ -56,6 +56,14 @@ def test_many_requests_are_answered_in_order(predict, name, save):
     assert len(replies[0]["members"]["probabilities"]) == 5
 
 
+def test_drivers_are_added_to_each_reply_that_has_a_score(predict):
+    text = f"{line(events=made_up.events(severity=2))}\n{line(events=[])}"
+    status, (scored, refused), _ = predict("stays.jsonl", text.encode(), "--include", "drivers")
+    assert (status, refused["drivers"], "members" in scored) == (0, None, False)
+    first = scored["drivers"]["raising"][0]
+    assert (first["code"] in made_up.MEASUREMENTS, first["time"]) == (True, made_up.at(23))
+
+
 def test_a_bad_line_fails_alone_and_keeps_its_place(predict, monkeypatch):
     monkeypatch.setenv("WARDCAST_MAX_BODY_BYTES", "9000")
     lines = [line().encode(), b'{"a": NaN}', b'"\xff"', b'"' + b"x" * 30_000 + b'"', line().encode()]

@@ -21,7 +21,7 @@ from wardcast_training.evaluation.caveats import provenance_caveats
 from wardcast_training.evaluation.files import load_models
 from wardcast_training.report.sections.subgroups import groups_table
 
-QUICK = ("--hours", 48, "--replay-encounters", 0, "--no-logistic")
+QUICK = ("--hours", 48, "--replay-encounters", 0, "--probe-encounters", 0, "--no-logistic")
 
 
 def figures(page):
@@ -29,7 +29,9 @@ def figures(page):
 
 
 def numbers_only(dataset, bundle, hour=48):
-    protocol = study.Protocol(hours=(hour,), replay_encounters=0, logistic=False, resampling=Resampling(10))
+    protocol = study.Protocol(
+        hours=(hour,), replay_encounters=0, logistic=False, resampling=Resampling(10), probe_encounters=0
+    )
     return study.evaluate(dataset, load_models([bundle], "cpu"), protocol).bundles[0]
 
 
@@ -43,6 +45,7 @@ def test_metrics_are_scikit_learns_on_the_written_predictions(written, name, hou
     for metric, expected in {
         "auc_roc": metrics.roc_auc_score(died, risk),
         "auc_pr": metrics.average_precision_score(died, risk),
+        "event_1": np.minimum(*metrics.precision_recall_curve(died, risk)[:2]).max(),
         "nll": metrics.log_loss(died, risk),
         "brier": metrics.brier_score_loss(died, risk),
         "recall": metrics.recall_score(died, alert),

@@ -34,6 +34,9 @@ class Selection(Record):
     at_sure: Point | None
     # The mean over the points that leave some encounters out.
     difference: Estimate
+    # Agreement cannot rank the share that is unanimous. The second mean is over coverages from that share up to 1.
+    unanimous: float
+    difference_where_divided: Estimate
 
 
 def agreement_of(made: Predictions) -> Float[np.ndarray, " encounters"]:
@@ -56,14 +59,17 @@ def compare_rules(
     resampling: Resampling,
 ) -> Selection:
     sure = float((agreement >= SURE).mean())
+    unanimous = float((agreement == 1).mean())
     coverages = np.append(COVERAGES, [sure] if sure else [])
+    divided = np.linspace(max(unanimous, COVERAGES[0]), 1, len(COVERAGES))[:-1]
     places = [np.unique(-each, return_inverse=True)[1] for each in (agreement, distance)]
 
     def statistic(sample: np.ndarray) -> dict[str, float]:
-        first, second = (_kept_loss(loss[sample], place[sample], coverages) for place in places)
-        columns = {"by_agreement": first, "by_distance": second, "difference": (first - second).round(12)}
+        first, second = (_kept_loss(loss[sample], place[sample], np.append(coverages, divided)) for place in places)
+        gap = (first - second).round(12)
+        columns = {"by_agreement": first, "by_distance": second, "difference": gap}
         found = {f"{name} {at}": value for name, column in columns.items() for at, value in enumerate(column.tolist())}
-        return found | {"difference": float(columns["difference"][: len(COVERAGES) - 1].mean())}
+        return found | {"difference": gap[: len(COVERAGES) - 1].mean(), "divided": gap[len(coverages) :].mean()}
 
     found = resampling(statistic, len(loss))
     points = [
@@ -75,6 +81,8 @@ def compare_rules(
         points=points[: len(COVERAGES)],
         at_sure=points[-1] if sure else None,
         difference=found["difference"],
+        unanimous=unanimous,
+        difference_where_divided=found["divided"],
     )
 
 

@@ -8,17 +8,24 @@ from wardcast_training.report.blocks import Cell, Figure, Table
 from wardcast_training.report.wording import estimated, in_prose, number, side_of
 
 LISTED = (0.5, 0.7, 0.9, 1.0)
+VERDICTS = {-1: "better than", 0: "not clearly different from", 1: "worse than"}
 Named = Sequence[tuple[str, Selection]]
 
 
 def against_distance(selection: Selection, purpose: str) -> str:
     if selection.difference.low is None:
         return f"These patients cannot tell agreement from distance from the threshold at {purpose}."
-    verdict = {-1: "better than", 0: "not clearly different from", 1: "worse than"}[side_of(selection.difference, 0)]
-    return (
-        f"Agreement is {verdict} distance from the threshold at {purpose}: the mean difference is "
-        f"{in_prose(selection.difference, '+.2%')}."
+    overall, divided = selection.difference, selection.difference_where_divided
+    text = (
+        f"Agreement is {VERDICTS[side_of(overall, 0)]} distance from the threshold at {purpose}: the mean difference "
+        f"is {in_prose(overall, '+.2%')}."
     )
+    if selection.unanimous > selection.points[0].coverage and divided.low is not None:
+        text += (
+            f" It cannot rank the {selection.unanimous:.0%} on whom all members agree; among the rest it is "
+            f"{VERDICTS[side_of(divided, 0)]} distance, at {in_prose(divided, '+.2%')}."
+        )
+    return text
 
 
 def curves(title: str, found: Named, loss: str, reading: str) -> Figure:

@@ -10,16 +10,16 @@ from wardcast_training.report.wording import estimated, in_prose, number, side_o
 
 def blocks(evaluation: Evaluation) -> Iterator[Block]:
     if not (pairs := [pair for pair in evaluation.results.agreement if pair.encounters]):
-        yield Absent("", "Give `wardcast evaluate` a Bayesian bundle and an ensemble that score the same patients.")
+        yield Absent("", "Give “wardcast evaluate” a Bayesian bundle and an ensemble that score the same patients.")
         return
     for pair in pairs:
-        yield Text(_finding(pair))
+        yield Text(finding(pair))
     yield _table(pairs)
     if any(pair.ceiling is None for pair in pairs):
         yield Absent("The ceiling", "Give a second ensemble too, with the same data and recipe but another --seed.")
 
 
-def _finding(pair: Agreement) -> str:
+def finding(pair: Agreement) -> str:
     within = pair.logit_std_within_deciles
     if within.value is None:
         return f"{pair.bayesian} cannot be compared with {pair.ensemble} at equal risk. {within.reason}"

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from wardcast.metrics import Estimate
 from wardcast.subgroups import SMALLEST_GROUP
+from wardcast_training.evaluation.probes import EMERGENCIES, Planted
 from wardcast_training.evaluation.results import Evaluated, Evaluation
 from wardcast_training.evaluation.unseen import RARE_SHARE, Contrast, Unseen
 from wardcast_training.report.blocks import Absent, Block, Cell, Table, Text
@@ -41,11 +42,16 @@ def findings(each: Evaluated) -> Iterator[str]:
     if unseen.rare_inputs:
         yield f"For stays with rare inputs, {_doubt(unseen.rare_inputs.contrast.ratio_at_equal_risk)}."
     if planted := each.results.planted:
-        wider = sum(side_of(one.shift.logit_std_ratio, 1) > 0 for one in planted)
-        lower = sum(side_of(one.shift.change, 0) < 0 for one in planted)
-        yield f"Of {len(planted)} extreme values, {wider} clearly widen its doubt, and {lower} clearly lower the risk."
+        ratios = [one.shift.logit_std_after / one.shift.logit_std_before for one in planted]
+        yield f"One extreme value multiplies the std of the log-odds by {min(ratios):.2f} to {max(ratios):.2f}."
+    if missed := [_value(one) for one in planted if one.code in EMERGENCIES and side_of(one.shift.change, 0) <= 0]:
+        yield f"The risk does not rise for these emergencies: {'; '.join(missed)}."
     if unseen.true_risk:
         yield f"Its p05 to p95 holds the true risk for {in_prose(unseen.true_risk.covered, '.0%')} of patients."
+
+
+def _value(planted: Planted) -> str:
+    return f"{planted.label} {planted.value:g} {PLAIN_UNITS.get(planted.unit or '1', planted.unit)}".strip()
 
 
 def _doubt(ratio: Estimate) -> str:
@@ -79,7 +85,7 @@ def _units(found: Named) -> Iterator[Block]:
     else:
         yield Absent("Doubt by care unit", f"It needs {SMALLEST_GROUP} patients in one unit, and as many outside it.")
     if not any(unit.known is False for _, unseen in found for unit in unseen.care_units):
-        why = "Train a bundle with `wardcast train --without-unit UNIT`, and evaluate it on patients from every unit."
+        why = "Train a bundle with “wardcast train --without-unit UNIT”, and evaluate it on patients from every unit."
         yield Absent("A unit that it has never seen", why)
 
 
@@ -105,7 +111,7 @@ def _rare(found: Named) -> Block:
 def _planted(each: Evaluated) -> Table:
     rows: list[list[str | Cell]] = [
         [
-            f"{one.label} {one.value:g} {PLAIN_UNITS.get(one.unit or '1', one.unit)}".strip(),
+            _value(one),
             Cell(f"{one.shift.risk_before:.1%} → {one.shift.risk_after:.1%}"),
             estimated(one.shift.change, "+.1%"),
             Cell(f"{one.shift.logit_std_before:.3f} → {one.shift.logit_std_after:.3f}"),
@@ -137,7 +143,7 @@ def _true_risk(found: Named) -> Block:
         if (true := unseen.true_risk)
     ]
     if not rows:
-        return Absent(title, "True risks are known only for a data set from `wardcast synth`, at its prediction hour.")
+        return Absent(title, "True risks are known only for a data set from “wardcast synth”, at its prediction hour.")
     return Table(
         title,
         ["Model", "Encounters", "Within", "Truth is below", "Truth is above"],
