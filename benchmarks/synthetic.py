@@ -21,7 +21,8 @@ from wardcast.uncertainty import logit, mutual_information
 from wardcast_training.dataset import Dataset, Stay
 from wardcast_training.evaluation.tokens import describe_table, token_entropies
 from wardcast_training.examples import Examples, cut_stays
-from wardcast_training.fitting import Job, fit
+from wardcast_training.fitting import fit
+from wardcast_training.job import Job
 from wardcast_training.lexicon import learn_vocabulary
 from wardcast_training.networks.network import Batch, logits
 from wardcast_training.networks.parameters import sample
@@ -35,7 +36,7 @@ METHODS: tuple[Method, ...] = ("bayesian-embeddings", "ensemble")
 TEST_SEED = 1000
 CONTROL_WORD = FILLER_WORDS[9]
 # What `sampling` takes off the default recipe without --full.
-SHRUNK_SAMPLING = {"cuts": 2, "teacher_trees": 50, "min_steps": 40, "epochs": 3, "averaging": 0.95}
+SHRUNK_SAMPLING = {"cuts": 2, "teacher_trees": 50, "min_steps": 40, "epochs": 3}
 MEMBERS, DRAWS = 5, 50
 FIRST_LABELS = MORE_LABELS = 300
 
@@ -126,7 +127,7 @@ def at_prediction_hour(job: Job, stays: list[Stay]) -> Batch:
 
 def fitted_on(job: Job, chosen: np.ndarray, members: int, batch: Batch) -> np.ndarray:
     """Each member's probabilities for the batch, after a fit that sees only these stays."""
-    cohort = replace(job.cohort, slots=job.cohort.slots[chosen], patient=np.arange(len(chosen)))
+    cohort = job.cohort.part(chosen)
     weights = fit(replace(job, cohort=cohort), members, None, lambda _: None)
     generators = [np.random.default_rng(job.seed)]
     if job.method == "ensemble":

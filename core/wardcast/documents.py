@@ -12,6 +12,7 @@ from wardcast.errors import InputTooLarge, InvalidInput, MalformedInput
 from wardcast.records import field_path, printable
 from wardcast.settings import ScoringSettings
 
+MAX_FIELDS = 1000
 GZIP_MAGIC = b"\x1f\x8b"
 # No database stores these two: PostgreSQL refuses NUL, and a lone surrogate is not Unicode.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
@@ -102,6 +103,11 @@ _STEP = np.array([(letter in b"[{") - (letter in b"]}") for letter in range(256)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    # Each unknown field would cost an error of a hundred times its size.
+    if len(pairs) > MAX_FIELDS:
+        raise InvalidInput.at(
+            "", f"An object has more than the limit of {MAX_FIELDS:,} fields. Send only the known ones."
+        )
     fields = dict(pairs)
     if len(fields) < len(pairs):
         seen: set[str] = set()

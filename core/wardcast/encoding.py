@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from wardcast.features import Features, bag_of, measure
+from wardcast.features import Features, Quotient, bag_of, measure
 from wardcast.screening import HEIGHT, Screen, Screened, starts_of_runs
 from wardcast.terminology import Terminology, fold_code
 from wardcast.timeline import Timeline
 from wardcast.times import HOUR
-from wardcast.vocabulary import STATISTICS, Knots, Vocabulary, words_of
+from wardcast.vocabulary import STATISTICS, Code, Knots, Ratio, Vocabulary, words_of
 
 # Each has an embedding table. The first three feed the LSTM bag by bag; the context joins its last state.
 Table = Literal["numbers", "codes", "words", "context"]
@@ -83,8 +83,14 @@ class Encoder:
         self._bare_token = np.cumsum(self._is_bare) - 1
         self._words = {word: index for index, word in enumerate(vocabulary.words)}
         self._numbers = _Scales([(code.name, "", code.knots) for code in codes])
+        index = {code.name: at for at, code in enumerate(codes)}
+        self._ratios = [
+            Quotient(index[each.numerator], tuple(index[name] for name in each.denominators))
+            for each in vocabulary.ratios
+        ]
+        series: list[Code | Ratio] = [*codes, *vocabulary.ratios]
         self._context = _Scales(
-            [(code.name, name, code.statistics.get(name, ())) for code in codes for name in STATISTICS]
+            [(each.name, name, each.statistics.get(name, ())) for each in series for name in STATISTICS]
             + [(name, "", knots) for name, knots in vocabulary.context_numbers.items()]
         )
         categories = [Token(name, each) for name, known in vocabulary.context_categories.items() for each in known]
@@ -92,6 +98,10 @@ class Encoder:
             (token.source, fold_code(token.aspect)): len(self._context.tokens) + index
             for index, token in enumerate(categories)
         }
+        self._unknown: dict[str, int] = {}
+        for name in vocabulary.context_categories if vocabulary.extrapolates else ():
+            self._unknown[name] = len(self._context.tokens) + len(categories)
+            categories.append(Token(name))
         tokens: dict[Table, list[Token]] = {
             "numbers": self._numbers.tokens,
             "codes": [Token(code.name) for code in codes if code.kind in ("flag", "text")],
@@ -126,6 +136,7 @@ class Encoder:
             self._is_amount,
             timeline.as_of - self.screen.window_start(timeline),
             self.vocabulary.bag_hours,
+            self._ratios,
         )
 
     def context_numbers(self, timeline: Timeline, screened: Screened) -> dict[str, float | None]:
@@ -158,15 +169,19 @@ class Encoder:
         latest = starts_of_runs(bare_code[::-1])[::-1]
         numbers = self.context_numbers(timeline, screened)
         given = np.array([numbers[name] for name in self.vocabulary.context_numbers], dtype=float)
+        series = np.append(features.statistics_code, len(self.vocabulary.codes) + features.ratio)
         feature = np.concatenate(
             [
-                (features.statistics_code[:, None] * width + np.arange(width)).ravel(),
+                (series[:, None] * width + np.arange(width)).ravel(),
                 bare_code[latest] * width + STATISTICS.index("last"),
-                len(self.vocabulary.codes) * width + np.arange(len(given)),
+                (len(self.vocabulary.codes) + len(self._ratios)) * width + np.arange(len(given)),
             ]
         )
-        value = np.concatenate([features.statistics.ravel(), bare_age[latest] / HOUR, given])
-        found = (self.category(name, getattr(timeline.context, name)) for name in self.vocabulary.context_categories)
+        value = np.concatenate([features.statistics, features.ratio_statistics, bare_age[latest] / HOUR, given], None)
+        found = []
+        for name in self.vocabulary.context_categories:
+            known = self.category(name, getattr(timeline.context, name))
+            found.append(self._unknown.get(name) if known is None else known)
         category = np.array([token for token in found if token is not None], dtype=np.intp)
         return joined(
             self._context.place(feature, np.zeros_like(feature), value),

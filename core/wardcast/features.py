@@ -5,7 +5,9 @@ charts has little say in the risk.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -18,6 +20,11 @@ RECENT_HOURS = 12
 HALF_LIFE_HOURS = 4
 
 
+class Quotient(NamedTuple):
+    numerator: int
+    denominators: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class Features:
     bags: int
@@ -27,6 +34,8 @@ class Features:
     # In the order of STATISTICS; NaN where one does not apply.
     statistics_code: Int[np.ndarray, " codes"]
     statistics: Float[np.ndarray, "codes statistics"]
+    ratio: Int[np.ndarray, " ratios"]
+    ratio_statistics: Float[np.ndarray, "ratios statistics"]
 
 
 def count_bags(span: int, bag_hours: float) -> int:
@@ -46,11 +55,13 @@ def measure(
     is_amount: Bool[np.ndarray, " vocabulary"],
     span: int,
     bag_hours: float,
+    ratios: Sequence[Quotient] = (),
 ) -> Features:
     """Events come sorted by code, then oldest first. `age` and `span` are microseconds before the prediction time."""
     bags = count_bags(span, bag_hours)
     if not len(code):
-        return Features(bags, code, code, value, code, np.empty((0, len(STATISTICS))))
+        none = np.empty((0, len(STATISTICS)))
+        return Features(bags, code, code, value, code, none, code, none)
 
     starts, sizes = _runs(code, age)
     code, age, value = code[starts], age[starts], np.add.reduceat(value, starts) / sizes
@@ -64,7 +75,28 @@ def measure(
     hours = max(span / HOUR, 1.0)
     covered = np.where(bag[starts] == 0, max(hours - (bags - 1) * bag_hours, 1.0), bag_hours)
     bag_value = np.add.reduceat(value, starts) / np.where(is_amount[code[starts]], covered, sizes)
-    return Features(bags, code[starts], bag[starts], bag_value, *_statistics(code, hour, value, is_amount, hours))
+
+    # Ratios are numbered on from the codes, so that one pass gives the statistics of both.
+    codes = len(is_amount)
+    rows = [(code, hour, value), *(_divided(code, hour, value, each, codes + at) for at, each in enumerate(ratios))]
+    series, hour, value = map(np.concatenate, zip(*rows, strict=True))
+    series, table = _statistics(series, hour, value, np.append(is_amount, np.zeros(len(ratios), dtype=bool)), hours)
+    own = np.searchsorted(series, codes)
+    return Features(
+        bags, code[starts], bag[starts], bag_value, series[:own], table[:own], series[own:] - codes, table[own:]
+    )
+
+
+def _divided(
+    code: np.ndarray, hour: np.ndarray, value: np.ndarray, ratio: Quotient, number: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    above = np.flatnonzero(code == ratio.numerator)
+    below = np.concatenate([np.flatnonzero(code == each) for each in reversed(ratio.denominators)])
+    below = below[np.argsort(-hour[below], kind="stable")]
+    latest = np.searchsorted(-hour[below], -hour[above], side="right") - 1
+    above, below = above[latest >= 0], below[latest[latest >= 0]]
+    # The terminology's bounds keep these denominators above zero.
+    return np.full(len(above), number), hour[above], value[above] / value[below]
 
 
 def _statistics(

@@ -12,6 +12,8 @@ Knots = tuple[float, ...]
 Kind = Literal["level", "amount", "flag", "text"]
 Statistic = Literal["mean", "min", "max", "first", "last", "recent", "change", "std"]
 STATISTICS: tuple[Statistic, ...] = ("mean", "min", "max", "first", "last", "recent", "change", "std")
+# Those that are a value of the measurement itself, which can be far out.
+LEVELS: tuple[Statistic, ...] = ("mean", "min", "max", "last", "recent")
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -27,6 +29,16 @@ class Code(Record):
     statistics: dict[Statistic, Knots] = Field(default_factory=dict)
 
 
+class Ratio(Record):
+    """Each hour's numerator over the latest denominator. Of several in one hour, the first that is listed counts."""
+
+    name: str
+    label: str
+    numerator: str
+    denominators: tuple[str, ...]
+    statistics: dict[Statistic, Knots] = Field(default_factory=dict)
+
+
 class Vocabulary(Record):
     encoder_version: int = ENCODER_VERSION
     window_hours: PositiveFloat
@@ -34,6 +46,10 @@ class Vocabulary(Record):
     bag_hours: PositiveFloat
     pooling: Literal["sum", "mean"]
     codes: tuple[Code, ...]
+    ratios: tuple[Ratio, ...] = ()
+    extrapolates: bool = Field(
+        default=False, description="LEVELS have a far knot at each end, and each category a token for the unknown."
+    )
     words: dict[str, int] = Field(default_factory=dict, description="Each with the number of stays that had it.")
     context_numbers: dict[Literal["hours", "age", "height_cm"], Knots] = Field(default_factory=dict)
     context_categories: dict[Literal["gender", "care_unit"], tuple[str, ...]] = Field(default_factory=dict)

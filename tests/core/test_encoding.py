@@ -10,7 +10,7 @@ from made_up import at
 from wardcast.accounting import account
 from wardcast.encoding import Encoder
 from wardcast.terminology import icu_terminology
-from wardcast.vocabulary import STATISTICS, Code, Vocabulary
+from wardcast.vocabulary import STATISTICS, Code, Ratio, Vocabulary
 
 SPECIAL = {
     "HR": {"knots": (60, 100, 140), "seen": (40, 180), "expected_from_hour": 1, "statistics": {"max": (100, 200)}},
@@ -208,6 +208,26 @@ def test_statistics_by_hand(ask):
     expected["recent"] = (80 / 4 + 120 / 2 + 100) / 1.75
     statistics = dict(zip(STATISTICS, found.statistics[0], strict=True))
     assert {name: statistics[name] for name in expected} == pytest.approx(expected)
+
+
+def test_a_ratio_divides_each_hour_by_the_latest_denominator_and_prefers_the_first_listed(ask):
+    shock = Ratio(name="shock", label="Shock index", numerator="HR", denominators=("SysABP", "NISysABP"))
+    encoder = Encoder(VOCABULARY.model_copy(update={"ratios": (shock,)}), icu_terminology())
+    # The first heart rate has no pressure before it. The others give 90/100, 120/80 and 60/80.
+    readings = [("HR", 200, 1), ("NISysABP", 100, 2), ("HR", 90, 3), ("SysABP", 80, 5), ("NISysABP", 160, 5)]
+    readings += [("HR", 120, 5), ("HR", 60, 9), ("SysABP", 30, 12)]
+    timeline = ask(events=[event(code, value, hour=hour) for code, value, hour in readings]).timeline
+    found = encoder.features(timeline, encoder.screen(timeline))
+    statistics = dict(zip(STATISTICS, found.ratio_statistics[0], strict=True))
+    assert [statistics[name] for name in ("first", "max", "last", "mean")] == pytest.approx([0.9, 1.5, 0.75, 1.05])
+    np.testing.assert_array_equal(found.statistics, ENCODER.features(timeline, ENCODER.screen(timeline)).statistics)
+
+
+@pytest.mark.parametrize(("unit", "aspect"), [("micu", "MICU"), ("Burns", ""), (None, "")])
+def test_a_model_that_extrapolates_has_a_token_for_a_unit_that_it_does_not_know(ask, unit, aspect):
+    encoder = Encoder(VOCABULARY.model_copy(update={"extrapolates": True}), icu_terminology())
+    found = encoder(ask(context={"care_unit": unit}).timeline).tables["context"].token
+    assert [each.aspect for at in found if (each := encoder.tokens["context"][at]).source == "care_unit"] == [aspect]
 
 
 def test_an_amount_is_a_rate_however_often_it_is_charted(ask):

@@ -17,6 +17,7 @@ from wardcast_training import fitting, search
 from wardcast_training.dataset import write_dataset
 from wardcast_training.networks.network import logits
 from wardcast_training.recipe import Recipe, load_recipe
+from wardcast_training.stack import Epoch
 from wardcast_training.training import Plan, prepare_job
 
 BASE = Recipe(**made_up.SMALL_RECIPE | {"cuts": 1, "epochs": 3, "statistics": ("mean",)})
@@ -107,7 +108,10 @@ def test_patients_outside_the_training_split_have_no_say(small, searched, tmp_pa
 
 
 def test_judges_are_apart_from_the_fit_and_give_the_nll_of_their_real_outcomes(small):
-    job = prepare_job(small, replace(PLAN, method="ensemble", recipe=BASE.model_copy(update={"teacher_trees": 5})))
+    job = prepare_job(
+        small,
+        replace(PLAN, method="ensemble", recipe=BASE.model_copy(update={"teacher_trees": 5, "posterior": "curvature"})),
+    )
     fitted, judges = search.set_aside(job.cohort, 0)
     assert set(fitted.slots.flat) & set(judges.slots.flat) <= {-1}
     assert len(fitted.slots) + len(judges.slots) == len(job.cohort.slots)
@@ -131,7 +135,7 @@ def test_a_trial_that_lags_is_pruned_and_one_that_diverges_is_passed_over(small,
         last = 1 if np.isinf(loss) else 5
         for number in range(1, last + 1):
             epochs[-1] = number
-            on_epoch(fitting.Epoch(range(1), number, loss, number == last))
+            on_epoch(Epoch(range(1), number, loss, number == last))
         return loss
 
     monkeypatch.setattr(search, "fit", scripted)

@@ -2,21 +2,38 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import made_up
 from wardcast_training import fitting, training
-from wardcast_training.lessons import MixedStays
+from wardcast_training.distilling import spread
+from wardcast_training.distilling.additive import fit_additive
+from wardcast_training.distilling.mixing import mix
+from wardcast_training.distilling.student import TaughtLessons
+from wardcast_training.distilling.teacher import Questions, Teacher, bootstrapped
+from wardcast_training.networks.network import logits
+from wardcast_training.networks.parameters import initial_parameters
 from wardcast_training.recipe import Recipe
-from wardcast_training.teacher import Teacher
+from wardcast_training.stack import Stack
 
-TAUGHT = Recipe(**made_up.SMALL_RECIPE | {"teacher_trees": 20, "epochs": 3, "batch_size": 32, "patience": 3})
+TAUGHT = Recipe(
+    **made_up.SMALL_RECIPE
+    | {"teacher_trees": 20, "posterior": "curvature", "epochs": 3, "batch_size": 32, "decay": True, "averaging": 0}
+)
 
 
 @pytest.fixture(scope="module")
 def job(cohort):
     return training.prepare_job(cohort, training.Plan("mortality", "ensemble", TAUGHT, device="cpu"))
+
+
+@pytest.fixture(scope="module")
+def taught(job):
+    return Teacher(job.material, np.ones(len(job.cohort.slots)), 50, np.random.default_rng(0))
 
 
 def fit(job, members=2, checkpoints=None, on_epoch=lambda _: None):
@@ -27,57 +44,79 @@ def same(first, second):
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
 
 
-def teacher(job, stay_weights):
-    return Teacher(job.cohort, job.tree_features[1], stay_weights, 50, np.random.default_rng(0))
+def asked(job, rows):
+    layout, examples = job.material.layout, job.cohort.examples
+    return Questions.of(layout, layout.inputs(examples.batch(rows[None], job.device)), examples.progress[rows])
 
 
 def test_with_a_teacher_the_same_seed_gives_the_same_weights_and_another_does_not(job):
     weights = fit(job)
     assert same(weights, fit(replace(job)))
     assert not same(weights, fit(replace(job, seed=1)))
-    assert not same(weights, fit(replace(job, recipe=TAUGHT.model_copy(update={"teacher_trees": 0}))))
+
+
+def test_a_taught_member_is_the_same_alone_as_in_a_stack(job):
+    stacked, alone = fit(job, 3), fitting.fit_stack(job, range(2, 3), None, lambda _: None)
+    for name, each in alone.items():
+        torch.testing.assert_close(stacked[name][2:], each, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("method", ["ensemble", "bayesian-embeddings"])
-def test_a_stopped_fit_with_a_teacher_ends_as_if_it_had_not_stopped(job, tmp_path, method):
-    job = replace(job, method=method, recipe=TAUGHT.model_copy(update={"posterior": "curvature"}))
+def test_a_stopped_fit_with_a_teacher_ends_as_if_it_had_not_stopped(job, tmp_path, method, monkeypatch):
+    job = replace(job, method=method)
+    monkeypatch.setattr(spread, "BLOCKS", 1)
+    monkeypatch.setattr(spread, "TEACHERS", 3)
 
     def stop(_):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         fit(job, 1, tmp_path, stop)
-    with pytest.MonkeyPatch.context() as patch:
-        run, epochs = fitting._Stack.run_epoch, []
-        patch.setattr(fitting._Stack, "run_epoch", lambda stack: epochs.append(run(stack)))
-        resumed = fit(job, 1, tmp_path)
+    whole, run, epochs = fit(job, 1), Stack.run_epoch, []
+    monkeypatch.setattr(Stack, "run_epoch", lambda stack: epochs.append(run(stack)))
+    assert same(fit(job, 1, tmp_path), whole)
+    assert same(fit(job, 1, tmp_path), whole)
     assert len(epochs) == 2
-    assert same(resumed, fit(job, 1))
 
 
 def test_the_teacher_ranks_stays_that_it_gave_no_weight(job):
     unseen = np.arange(len(job.cohort.slots)) % 3 == 0
     rows = job.cohort.slots[unseen, 0]
-    risk = teacher(job, 1.0 - unseen).risk(job.tree_features[1][rows].toarray(), np.ones(len(rows)))
-    assert roc_auc_score(job.cohort.examples.labels[rows], risk) > 0.75
+    teacher = Teacher(job.material, 1.0 - unseen, 50, np.random.default_rng(0))
+    assert roc_auc_score(job.cohort.examples.labels[rows], teacher.logits(asked(job, rows))) > 0.75
 
 
 def test_the_trees_read_a_larger_value_as_larger_and_an_absent_one_as_zero(job, cohort):
-    columns = dict.fromkeys((token.source, token.aspect) for token in job.encoder.tokens["context"])
-    table = job.tree_features[1][job.cohort.slots[:, 0]].toarray()
+    columns = list(dict.fromkeys((token.source, token.aspect) for token in job.encoder.tokens["context"]))
+    table = asked(job, job.cohort.slots[:, 0]).places
     stays = [each.timeline for each in cohort.stays("train")]
     ages = np.array([each.context.age for each in stays])
-    assert (np.diff(table[np.argsort(ages), list(columns).index(("age", ""))]) >= -1e-6).all()
+    assert (np.diff(table[np.argsort(ages), columns.index(("age", ""))]) >= -1e-6).all()
     ventilated = ["MechVent" in each.events.code for each in stays]
-    assert (table[:, list(columns).index(("MechVent", "last"))] > 0).tolist() == ventilated
+    assert (table[:, columns.index(("MechVent", "last"))] > 0).tolist() == ventilated
 
 
-def test_mixing_takes_all_of_a_codes_tokens_from_one_stay_and_the_teacher_labels_the_mixture(job):
-    examples, (features, _) = job.cohort.examples, job.tree_features
-    chosen = np.argsort(examples.progress, kind="stable")[None, ::3]
-    taught = teacher(job, np.ones(len(job.cohort.slots)))
-    lesson = MixedStays(examples, features, [taught], job.device)(chosen, [np.random.default_rng(0)], training=False)
-    real = examples.batch(chosen, job.device)
+def test_the_additive_fit_is_ridge_logistic_regression():
+    generator = np.random.default_rng(0)
+    terms = generator.normal(0.2, 0.3, (3000, 5)).astype(np.float32)
+    died, weights = generator.random(3000) < expit(terms @ [2, -2, 1, 0, 0] - 2), generator.exponential(size=3000)
+    peer = LogisticRegression(C=1, tol=1e-8).fit(terms, died, weights)
+    found, intercept = fit_additive(scipy.sparse.csr_array(terms), died, weights, np.zeros(5))
+    assert [*found, intercept] == pytest.approx([*peer.coef_[0], *peer.intercept_], abs=0.02)
+
+
+def test_teachers_differ_on_a_category_that_never_came_as_the_prior_does(job):
+    unknown = job.encoder.tokens["context"].index(("care_unit", "", None))
+    generator = np.random.default_rng(0)
+    weights = [bootstrapped(job.material, 1, generator).token_weights[unknown] for _ in range(30)]
+    assert np.std(weights) == pytest.approx(0.25, rel=0.35)
+
+
+def test_mixing_takes_all_of_a_codes_tokens_from_one_stay(job):
+    examples = job.cohort.examples
+    chosen = np.argsort(examples.progress, kind="stable")[::3]
+    batch, _ = mix(examples, job.material.layout, chosen, np.random.default_rng(0), job.device)
+    real = examples.batch(chosen[None], job.device)
 
     def by_source(batch):
         parts = {}
@@ -89,12 +128,32 @@ def test_mixing_takes_all_of_a_codes_tokens_from_one_stay_and_the_teacher_labels
         return {source: torch.cat(each, dim=1) for source, each in parts.items()}
 
     before, swapped = by_source(real), {}
-    for source, mixed in by_source(lesson.batch).items():
+    for source, mixed in by_source(batch).items():
         own, donors = (mixed == before[source]).all(dim=1), (mixed == before[source].roll(1, dims=0)).all(dim=1)
         assert (own | donors).all(), source
         swapped[source] = ~own
     assert not swapped["hours", False].any()
     assert 0.2 < torch.stack([swapped[code, False] for code in made_up.MEASUREMENTS]).float().mean() < 0.5
     assert not torch.stack(list(swapped.values()))[:, real.bags[0] != real.bags[0].roll(1)].any()
-    expected = taught.risk(features(lesson.batch)[0], examples.progress[chosen[0]])
-    assert lesson.targets[0, :, 1].numpy() == pytest.approx(expected, abs=1e-6)
+
+
+def test_finished_weights_answer_a_mixed_stay_as_its_lesson_did_and_the_teacher_labels_it(job, taught):
+    everyone, recipe = np.ones(len(job.cohort.slots), dtype=bool), TAUGHT.model_copy(update={"embedding_init": 0.2})
+    weights = initial_parameters(recipe, "ensemble", job.encoder, np.array([5, 1]), [(0,)])
+    lessons = TaughtLessons(job.material, [taught], everyone, job.device)
+    [lesson] = lessons.validation(200, 200, np.random.default_rng(0), [])
+    again = np.random.default_rng(0)
+    batch, questions = mix(
+        job.cohort.examples, job.material.layout, job.cohort.pick(everyone, 200, again), again, job.device
+    )
+    assert questions.inputs[:, job.material.layout.far].sum() > 0
+    served = logits(lessons.finish(weights), batch).log_softmax(dim=-1)
+    torch.testing.assert_close(served, lesson.log_probabilities(weights), atol=1e-4, rtol=0)
+    assert lesson.targets[0, :, 1].numpy() == pytest.approx(expit(taught.logits(questions)), abs=1e-6)
+
+
+def test_planted_variance_factors_are_recovered_from_sample_variances():
+    generator = np.random.default_rng(0)
+    parts, factors = generator.exponential(size=(20_000, 3)), np.array([0.5, 2, 0.1])
+    variance = parts @ factors * generator.chisquare(15, len(parts)) / 15
+    assert spread.fit_variance(scipy.sparse.csr_array(parts), variance) == pytest.approx(factors, rel=0.08)

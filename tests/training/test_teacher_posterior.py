@@ -7,8 +7,8 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import made_up
+from wardcast.calibration import calibrated, fit_platt
 from wardcast_training import fitting, training
-from wardcast_training.calibration import calibrated, fit_platt
 from wardcast_training.curvature import fisher_diagonal, with_scales
 from wardcast_training.networks.network import logits
 from wardcast_training.networks.parameters import LOG_SCALE, stored

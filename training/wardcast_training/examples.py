@@ -20,6 +20,7 @@ SLOTS_AT_THE_END = 2
 # Up to this many tokens, multiplying by the whole table is quicker than finding the rows that a batch touches.
 SMALL_TABLE = 4096
 HOUR_SOURCE = 0
+Generators = Sequence[np.random.Generator]
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,24 @@ class Examples:
                 source=np.array(source, dtype=np.int32),
             )
         self.sources = len(sources)
+        # Of one example in a batch, at most.
+        self.dense_bytes = 4 * sum(
+            len(rows) * (1 if table == "context" else int(self.bags.max())) for table, rows in encoder.tokens.items()
+        )
+
+    def choose_sources(
+        self, shares: Float[np.ndarray, "members batch"], generators: Generators
+    ) -> Bool[np.ndarray, "members batch sources"]:
+        """A random share of each example's sources, never its hour."""
+        lots = np.stack([each.random((shares.shape[1], self.sources), np.float32) for each in generators])
+        chosen: np.ndarray = lots < shares[..., None]
+        chosen[..., HOUR_SOURCE] = False
+        return chosen
+
+    def scale(self, batch: Batch, factors: Float[np.ndarray, "members batch sources"]) -> None:
+        by_source = torch.from_numpy(factors).to(batch.bags.device, torch.float32)
+        for table, (weights, tokens) in batch.mixtures.items():
+            weights.mul_(by_source[:, :, None, self.sources_of(table, tokens)])
 
     def sources_of(self, table: Table, tokens: torch.Tensor | None) -> Int[torch.Tensor, " tokens"]:
         sources = torch.from_numpy(self._tables[table].source)
@@ -89,10 +108,24 @@ class Cohort:
     slots: Int[np.ndarray, "stays slots"]
     patient: Int[np.ndarray, " stays"]
 
+    @property
+    def outcomes(self) -> Int[np.ndarray, " stays"]:
+        return self.examples.labels[self.slots.max(axis=1)]
+
+    def part(self, stays: np.ndarray) -> "Cohort":
+        """By a mask, or by positions, which may repeat."""
+        return Cohort(self.examples, self.slots[stays], np.unique(self.patient[stays], return_inverse=True)[1])
+
+    def resampled(self, seed: int) -> "Cohort":
+        """As many patients, drawn with replacement."""
+        patients = int(self.patient.max()) + 1
+        times = np.random.default_rng(seed).multinomial(patients, np.full(patients, 1 / patients))
+        return self.part(np.repeat(np.arange(len(self.slots)), times[self.patient]))
+
     def folds(self, count: int, seed: int) -> Int[np.ndarray, " stays"]:
         """By patient, with each outcome spread evenly."""
         outcome = np.zeros(self.patient.max() + 1, dtype=np.int64)
-        np.maximum.at(outcome, self.patient, self.examples.labels[self.slots.max(axis=1)])
+        np.maximum.at(outcome, self.patient, self.outcomes)
         order = np.lexsort((np.random.default_rng(seed).random(len(outcome)), outcome))
         fold: np.ndarray = (np.argsort(order) % count)[self.patient]
         return fold

@@ -13,7 +13,7 @@ from wardcast.errors import WardcastError
 from wardcast.screening import HEIGHT, Fate, Screen, significant
 from wardcast.terminology import Terminology, fold_code, fold_unit
 from wardcast.times import HOUR
-from wardcast.vocabulary import STATISTICS, Code, Kind, Knots, Vocabulary, words_of
+from wardcast.vocabulary import LEVELS, STATISTICS, Code, Kind, Knots, Ratio, Statistic, Vocabulary, words_of
 from wardcast_training.dataset import Card, Stay
 from wardcast_training.recipe import Recipe
 
@@ -22,6 +22,14 @@ NEARLY_EVERY = 0.95
 STAYS_FOR_KNOTS = 4000
 # Two inputs that never meet are no accident if chance would have brought them together this often.
 EXPECTED_TOGETHER = 50
+OUTERMOST_Z = 2.2
+# A far knot lies this many of the outermost gaps beyond the last of the others.
+FAR_GAPS = 3
+RATIOS = (
+    Ratio(name="PaO2/FiO2", label="Oxygenation (PaO2/FiO2)", numerator="PaO2", denominators=("FiO2",)),
+    Ratio(name="BUN/Creatinine", label="Urea nitrogen over creatinine", numerator="BUN", denominators=("Creatinine",)),
+    Ratio(name="HR/SysBP", label="Shock index", numerator="HR", denominators=("SysABP", "NISysABP")),
+)
 Stays = Callable[[], Iterable[Stay]]
 
 
@@ -39,8 +47,10 @@ def learn_vocabulary(stays: Stays, card: Card, recipe: Recipe, terminology: Term
         bag_hours=recipe.bag_hours,
         pooling=recipe.pooling,
         codes=(),
+        extrapolates=bool(recipe.teacher_trees),
     )
-    draft = empty.model_copy(update={"codes": _find_codes(stays(), Screen(empty, terminology), recipe, terminology)})
+    codes = _find_codes(stays(), Screen(empty, terminology), recipe, terminology)
+    draft = empty.model_copy(update={"codes": codes, "ratios": _ratios_of(codes) if recipe.ratios else ()})
     survey = _Survey(Encoder(draft, terminology))
     for stay in stays():
         survey.add(stay)
@@ -87,6 +97,23 @@ def _find_codes(stays: Iterable[Stay], screen: Screen, recipe: Recipe, terminolo
     return tuple(sorted(codes, key=lambda code: code.name))
 
 
+def _ratios_of(codes: Iterable[Code]) -> tuple[Ratio, ...]:
+    names = {code.name for code in codes}
+    return tuple(
+        ratio.model_copy(update={"denominators": below})
+        for ratio in RATIOS
+        if ratio.numerator in names and (below := tuple(name for name in ratio.denominators if name in names))
+    )
+
+
+def _with_far_knots(knots: Knots) -> Knots:
+    if len(knots) < 2:
+        return knots
+    ends = np.array([knots[0], knots[-1]])
+    low, high = significant(ends + FAR_GAPS * (ends - [knots[1], knots[-2]])).tolist()
+    return (low, *knots, high)
+
+
 def _commonest(counts: Counter[Any], least: int = 0, most: int | None = None) -> list[Any]:
     """Ties go by name, so that the order of the stays has no say."""
     return sorted((key for key in counts if counts[key] >= least), key=lambda key: (-counts[key], key))[:most]
@@ -112,7 +139,7 @@ class _Survey:
     def __post_init__(self) -> None:
         draft = self.encoder.vocabulary
         self.hours = np.array(grid_hours(draft.window_hours))
-        self.measured = np.zeros(len(draft.codes), dtype=int)
+        self.measured = np.zeros(len(draft.codes) + len(draft.ratios), dtype=int)
         self.open = np.zeros(len(self.hours))
         self.had_by_hour = np.zeros((len(draft.codes), len(self.hours)))
         self.low, self.high = np.full(len(draft.codes), np.inf), np.full(len(draft.codes), -np.inf)
@@ -147,16 +174,17 @@ class _Survey:
             if category := getattr(timeline.context, name):
                 self.categories[name][category] += 1
         features = self.encoder.features(timeline, screened)
-        bags, rows = (self.measured[each] < STAYS_FOR_KNOTS for each in (features.bag_code, features.statistics_code))
+        series = np.append(features.statistics_code, len(codes) + features.ratio)
+        bags, rows = (self.measured[each] < STAYS_FOR_KNOTS for each in (features.bag_code, series))
         self.bag_values.append((features.bag_code[bags], features.bag_value[bags]))
-        self.statistics.append((features.statistics_code[rows], features.statistics[rows]))
-        self.measured[features.statistics_code] += 1
+        self.statistics.append((series[rows], np.vstack([features.statistics, features.ratio_statistics])[rows]))
+        self.measured[series] += 1
         self.stays += 1
 
     def vocabulary(self, recipe: Recipe) -> Vocabulary:
         draft = self.encoder.vocabulary
         # Evenly spaced in a normal's quantiles, which puts knots in the tails, where the ill are.
-        levels = [NormalDist().cdf(z) for z in np.linspace(-2.2, 2.2, recipe.knots)]
+        levels = [NormalDist().cdf(z) for z in np.linspace(-OUTERMOST_Z, OUTERMOST_Z, recipe.knots)]
 
         def knots(values: np.ndarray) -> Knots:
             known = values[~np.isnan(values)]
@@ -164,16 +192,22 @@ class _Survey:
 
         bag_code, bag_value = map(np.concatenate, zip(*self.bag_values, strict=True))
         row_code, rows = map(np.concatenate, zip(*self.statistics, strict=True))
+
+        def statistics_of(series: int) -> dict[Statistic, Knots]:
+            own = rows[row_code == series]
+            found = {name: each for name in recipe.statistics if (each := knots(own[:, STATISTICS.index(name)]))}
+            far = LEVELS if draft.extrapolates else ()
+            return {name: _with_far_knots(each) if name in far else each for name, each in found.items()}
+
         codes = []
         for index, code in enumerate(draft.codes):
-            own = rows[row_code == index]
-            statistics = {name: knots(own[:, STATISTICS.index(name)]) for name in recipe.statistics}
+            statistics = statistics_of(index)
             if code.kind in ("flag", "text") and recipe.statistics:
                 statistics = {"last": RECENCY_KNOTS}
             expected = self.hours[(self.had_by_hour[index] >= NEARLY_EVERY * self.open) & (self.open > 0)]
             learned = {
                 "knots": knots(bag_value[bag_code == index]),
-                "statistics": {name: each for name, each in statistics.items() if each},
+                "statistics": statistics,
                 "seen": (self.low[index].item(), self.high[index].item()) if np.isfinite(self.low[index]) else None,
                 "expected_from_hour": expected[0].item() if len(expected) else None,
                 "never_with": self._never_with(index),
@@ -186,6 +220,11 @@ class _Survey:
         given = {"age": len(self.numbers["age"])} | {name: each.total() for name, each in self.categories.items()}
         learned_context = {
             "codes": [code for code in codes if code.name != HEIGHT or "height_cm" in numbers],
+            "ratios": [
+                ratio.model_copy(update={"statistics": statistics_of(at)})
+                for at, ratio in enumerate(draft.ratios, start=len(codes))
+                if self.measured[at] >= recipe.min_stays
+            ],
             "words": {word: self.words[word] for word in _commonest(self.words, recipe.min_stays, recipe.max_words)},
             "context_numbers": dict(sorted(numbers.items())),
             "context_categories": {name: known for name, known in sorted(categories.items()) if known},

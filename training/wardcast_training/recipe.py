@@ -31,6 +31,7 @@ class Recipe(Record):
     pooling: Literal["sum", "mean"] = "sum"
     knots: Annotated[int, Field(ge=2, le=64)] = 6
     statistics: tuple[Statistic, ...] = STATISTICS
+    ratios: bool = False
     min_stays: PositiveInt = 10
     max_codes: PositiveInt = 4000
     max_words: NonNegativeInt = 10_000
@@ -55,9 +56,12 @@ class Recipe(Record):
     bias_uncertainty: bool = False
 
     teacher_trees: NonNegativeInt = 0
+    rehearsals: Annotated[int, Field(ge=0, le=20)] = 0
     min_steps: PositiveInt = 1
     batch_size: PositiveInt = 64
     learning_rate: PositiveFloat = 1.5e-3
+    decay: bool = False
+    layer_rate_factor: PositiveFloat = 1
     scale_learning_rate: PositiveFloat | None = 0.02
     clip_norm: PositiveFloat = 7.29
     code_dropout: Share = 0.2
@@ -68,30 +72,40 @@ class Recipe(Record):
     patience: PositiveInt = 6
     folds: Annotated[int, Field(ge=2)] = 10
     vary: Literal["seed", "fold"] = "fold"
-    calibrate: bool = False
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.teacher_trees and not self.statistics:
             raise ValueError("The teacher reads the statistics. Name some, or set teacher_trees to 0")
+        if self.teacher_trees and (self.posterior != "curvature" or (self.hidden_width and not self.skip)):
+            raise ValueError('A teacher needs skip, and posterior = "curvature". Or set teacher_trees to 0')
+        if self.rehearsals == 1 or (self.rehearsals and not self.teacher_trees):
+            raise ValueError("Rehearsals are 2 or more, and need a teacher. Or set rehearsals to 0")
         if self.posterior == "curvature" and self.prior == "laplace" and not self.prior_on_fixed_weights:
             raise ValueError('A Laplace prior has no curvature. Set posterior to "variational"')
         return self
 
 
+MEMBERS_TREES = 150
 # Chosen by cross-validation inside the training data, and described in docs/training.md.
 _DEFAULT: dict[Task, dict[str, Any]] = {
     "mortality": {
-        "teacher_trees": 400,
+        "ratios": True,
+        "embedding_width": 11,
+        "lstm_width": 12,
+        "hidden_width": 48,
+        "teacher_trees": MEMBERS_TREES,
+        "rehearsals": 4,
         "posterior": "curvature",
         "batch_size": 128,
         "learning_rate": 4e-3,
+        "decay": True,
+        "layer_rate_factor": 5,
+        "averaging": 0,
         "group_lasso": 0,
         "smoothness": 0,
-        "min_steps": 130,
-        "epochs": 7,
-        "patience": 2,
-        "calibrate": True,
+        "min_steps": 192,
+        "epochs": 4,
     },
     "ccs": {
         "posterior": "curvature",
@@ -110,6 +124,10 @@ _DEFAULT: dict[Task, dict[str, Any]] = {
         "epochs": 60,
     },
 }
+# One network has no others to average its noise away, so it gets a steadier teacher and more steps.
+_ALONE = {"teacher_trees": 3 * MEMBERS_TREES, "epochs": 8}
+# Most of the spread of Bayesian embeddings is fitted to teachers. The curvature adds what imitating one leaves open.
+_FITTED_SPREAD = {"degrees_of_freedom": 6}
 
 
 # Table 6 of Dusenberry et al. 2020.
@@ -169,4 +187,6 @@ def load_recipe(name: str, task: Task, method: Method) -> Recipe:
 def _base(name: str, task: Task, method: Method) -> dict[str, Any]:
     if name == "paper":
         return _PAPER | dict(zip(_PAPER_COLUMNS.split(), _PAPER_ROWS[method], strict=True))
-    return _DEFAULT[task]
+    if task == "ccs" or method == "ensemble":
+        return _DEFAULT[task]
+    return _DEFAULT[task] | _ALONE | (_FITTED_SPREAD if "embeddings" in BAYESIAN_LAYERS[method] else {})

@@ -19,11 +19,13 @@ from wardcast.errors import WardcastError
 from wardcast.names import Method
 from wardcast_training.dataset import Dataset
 from wardcast_training.examples import Cohort
-from wardcast_training.fitting import VALIDATION_BATCH, Epoch, Job, fit
+from wardcast_training.fitting import fit
+from wardcast_training.job import Job
 from wardcast_training.networks.network import logits
 from wardcast_training.networks.parameters import Parameters, sample
 from wardcast_training.progress import say
 from wardcast_training.recipe import BAYESIAN_LAYERS, Recipe
+from wardcast_training.stack import VALIDATION_BATCH, Epoch
 from wardcast_training.training import Plan, prepare_job
 
 BATCH_SIZES = (32, 64, 128, 256, 512)
@@ -127,11 +129,7 @@ def bounded(recipe: Recipe, bounds: Bounds) -> Recipe:
 def set_aside(cohort: Cohort, seed: int) -> tuple[Cohort, Cohort]:
     """The patients to fit on, and those who judge: no network, teacher or early stopping sees their outcomes."""
     judging = cohort.folds(JUDGING_FOLDS, seed) == 0
-
-    def part(kept: np.ndarray) -> Cohort:
-        return Cohort(cohort.examples, cohort.slots[kept], np.unique(cohort.patient[kept], return_inverse=True)[1])
-
-    return part(~judging), part(judging)
+    return cohort.part(~judging), cohort.part(judging)
 
 
 @torch.no_grad()
@@ -167,8 +165,6 @@ def write_recipe(recipe: Recipe, out: Path) -> None:
 
 
 def _prepare(dataset: Dataset, plan: Plan) -> tuple[Job, Cohort]:
-    if plan.task != "mortality" and plan.recipe.teacher_trees:
-        raise WardcastError("teacher_trees is for mortality alone. Remove it from the recipe.")
     job = prepare_job(dataset, plan)
     if job.cohort.patient.max() + 1 < FEWEST_PATIENTS:
         raise WardcastError(f"A search needs at least {FEWEST_PATIENTS} usable training patients. Prepare more data.")

@@ -3,13 +3,13 @@
 import hashlib
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
-
-import numpy as np
 
 from wardcast import __version__
 from wardcast.bundle import MANIFEST, Bundle
+from wardcast.calibration import calibrated
 from wardcast.decisions import RECALL_GRID
 from wardcast.encoding import Encoder
 from wardcast.errors import WardcastError
@@ -19,18 +19,20 @@ from wardcast.names import Device, Method, Task
 from wardcast.runtime import granted_cores
 from wardcast.scoring import Model
 from wardcast.settings import MAX_DRAWS
-from wardcast.terminology import icu_terminology
-from wardcast_training.calibration import calibrated
-from wardcast_training.dataset import Card, Dataset, Stay
+from wardcast.terminology import fold_code, icu_terminology
+from wardcast_training.dataset import Card, Dataset, Split, Stay
 from wardcast_training.examples import cut_stays
-from wardcast_training.fitting import Epoch, Job, fit, torch_device
+from wardcast_training.fitting import fit
+from wardcast_training.job import Job, torch_device
 from wardcast_training.lexicon import learn_vocabulary
 from wardcast_training.networks.graph import build_graph
 from wardcast_training.networks.parameters import Parameters, stored
 from wardcast_training.offline import labelled
 from wardcast_training.progress import bars, say, track
 from wardcast_training.recipe import Recipe
-from wardcast_training.tuning import calibration, tune
+from wardcast_training.rehearsal import Rehearsal, rehearsal_job
+from wardcast_training.stack import Epoch
+from wardcast_training.tuning import tune
 
 DEFAULT_ENSEMBLE = 20
 ENOUGH_DEATHS = 100
@@ -47,33 +49,41 @@ class Plan:
     members: int | None = None
     device: Device = "auto"
     research_only: bool = True
+    # These two make bundles to test a recipe with: fitted on a bootstrap resample, or without one care unit.
+    resample: bool = False
+    without_unit: str | None = None
 
 
 def train(dataset: Dataset, plan: Plan, out: Path) -> Bundle:
     """Checkpoints lie beside `out` until the bundle is written; the same command goes on from them."""
     refuse_foreign(out, MANIFEST, "bundle")
     classes = classes_of(dataset.card, plan.task)
-    if plan.task != "mortality" and (plan.recipe.teacher_trees or plan.recipe.calibrate):
-        raise WardcastError("teacher_trees and calibrate are for mortality alone. Remove them from the recipe.")
-    tuning = list(labelled(dataset.stays("tuning"), plan.task, classes))
+    tuning, rehearsals = list(_stays(dataset, plan, "tuning")), plan.recipe.rehearsals
     deaths = sum(label for _, label in tuning) if plan.task == "mortality" else None
     if not tuning or deaths == 0:
         raise WardcastError(
             f"The tuning split has no {'death' if tuning else 'labelled encounter'}. Prepare more data."
         )
+    job = prepare_job(dataset, plan, ("train", "tuning") if rehearsals else ("train",))
+    fitted = job.cohort.outcomes
+    if rehearsals:
+        deaths = int(fitted.sum())
     if deaths is not None and deaths < ENOUGH_DEATHS:
         say(f"Warning: thresholds will rest on {deaths} deaths. Below {ENOUGH_DEATHS}, recall is far from its target.")
 
-    job = prepare_job(dataset, plan)
     members = plan.members or (DEFAULT_ENSEMBLE if plan.method == "ensemble" else MAX_DRAWS)
-    run = f"{__version__} {dataset.fingerprint} {plan.task} {plan.method} {plan.seed} {plan.recipe.model_dump_json()}"
+    run = f"{__version__} {dataset.fingerprint} {replace(plan, members=None, device='auto', research_only=True)}"
     checkpoints = out.resolve().with_name(f".{out.resolve().name}.checkpoints")
     own = checkpoints / hashlib.sha256(run.encode()).hexdigest()[:12]
     if own.exists():
         say(f"Resuming from {own}")
-    weights = stored(_fit_with_bars(job, members if plan.method == "ensemble" else 1, own))
+    weights = stored(_fit_with_bars("Fitting", job, members if plan.method == "ensemble" else 1, own))
+    rehearsal = None
+    if rehearsals:
+        rehearsal = Rehearsal(job, _fit_with_bars("Rehearsing", rehearsal_job(job), rehearsals, own / "rehearsal"))
+        weights = calibrated(weights, rehearsal.slope, rehearsal.intercept)
 
-    card, fitted = dataset.card, job.cohort.examples.labels[job.cohort.slots.max(axis=1)]
+    card = dataset.card
     manifest = Manifest(
         task=plan.task,
         method=plan.method,
@@ -90,26 +100,22 @@ def train(dataset: Dataset, plan: Plan, out: Path) -> Bundle:
             name=card.name,
             fingerprint=dataset.fingerprint,
             credit=card.credit,
-            limits=card.limits,
+            limits=(*card.limits, *_limits(plan)),
             fitted_encounters=len(fitted),
-            tuning_encounters=len(tuning),
+            tuning_encounters=len(fitted if rehearsals else tuning),
             tuning_deaths=deaths,
             prevalence=None if deaths is None else round(float(fitted.mean()), 4),
+            cross_fitted=bool(rehearsals),
         ),
     )
     parts = (job.encoder.vocabulary, job.encoder.terminology, build_graph(weights))
-
-    def served(weights: dict[str, np.ndarray]) -> Model:
-        """Thresholds come from the rounded weights and the graph that will be served, not from PyTorch."""
-        return Model(out.name, Bundle.pack(manifest, *parts, weights, None), "cpu", granted_cores())
-
-    if plan.recipe.calibrate:
-        weights = calibrated(weights, *calibration(served(weights), tuning))
-    tuned = tune(served(weights), tuning)
+    # Thresholds come from the rounded weights and the graph that will be served, not from PyTorch.
+    served = Model(out.name, Bundle.pack(manifest, *parts, weights, None), "cpu", granted_cores())
+    tuned = tune(served, tuning, rehearsal)
     if plan.task == "mortality" and tuned.thresholds is None:
         raise WardcastError("No patient who died in the tuning split has enough data for a score. Prepare more data.")
     grid = {"threshold_hours": tuned.hours, "threshold_recalls": RECALL_GRID if tuned.hours else ()}
-    complete = manifest.model_copy(update={**grid, "reference": tuned.reference})
+    complete = manifest.model_copy(update={**grid, "reference": tuned.reference, "conformal": tuned.conformal})
     bundle = Bundle.pack(complete, *parts, weights, tuned.thresholds)
     bundle.write(out)
     shutil.rmtree(checkpoints)
@@ -128,12 +134,15 @@ def population_of(dataset: Dataset) -> Population:
     return Population.model_validate({"description": dataset.card.population, "min_age": youngest})
 
 
-def prepare_job(dataset: Dataset, plan: Plan) -> Job:
+def prepare_job(dataset: Dataset, plan: Plan, splits: tuple[Split, ...] = ("train",)) -> Job:
     """Learn the vocabulary and encode the training examples."""
     device, classes = torch_device(plan.device), classes_of(dataset.card, plan.task)
+    if plan.task != "mortality" and plan.recipe.teacher_trees:
+        raise WardcastError("teacher_trees is for mortality alone. Remove it from the recipe.")
 
     def stays(description: str) -> Iterator[tuple[Stay, int]]:
-        return labelled(track(dataset.stays("train"), description, dataset.count("train")), plan.task, classes)
+        every = chain.from_iterable(_stays(dataset, plan, split) for split in splits)
+        return track(every, description, sum(map(dataset.count, splits)))
 
     terminology = icu_terminology()
     vocabulary = learn_vocabulary(
@@ -141,18 +150,36 @@ def prepare_job(dataset: Dataset, plan: Plan) -> Job:
     )
     encoder = Encoder(vocabulary, terminology)
     cohort = cut_stays(stays("Encoding"), encoder, population_of(dataset), plan.recipe.cuts, plan.seed)
+    cohort = cohort.resampled(plan.seed) if plan.resample else cohort
     return Job(cohort, encoder, plan.recipe, plan.method, len(classes), plan.seed, device)
 
 
-def _fit_with_bars(job: Job, members: int, checkpoints: Path) -> Parameters:
+def _stays(dataset: Dataset, plan: Plan, split: Split) -> Iterator[tuple[Stay, int]]:
+    stays = dataset.stays(split)
+    if plan.without_unit is not None:
+        left_out, units = fold_code(plan.without_unit), sorted(dataset.encounters["care_unit"].drop_nulls().unique())
+        if left_out not in map(fold_code, units):
+            raise WardcastError(f"--without-unit must be one of this data set's: {', '.join(units) or 'it has none'}.")
+        stays = (stay for stay in stays if fold_code(stay.timeline.context.care_unit or "") != left_out)
+    return labelled(stays, plan.task, classes_of(dataset.card, plan.task))
+
+
+def _limits(plan: Plan) -> Iterator[str]:
+    if plan.resample:
+        yield "It was fitted on a resample of the patients, to test a recipe."
+    if plan.without_unit is not None:
+        yield f"It never saw the care unit {plan.without_unit}."
+
+
+def _fit_with_bars(doing: str, job: Job, members: int, checkpoints: Path) -> Parameters:
     with bars() as progress:
-        task = progress.add_task(f"Fitting on {job.device}", total=members)
+        task = progress.add_task(f"{doing} on {job.device}", total=members)
 
         def show(epoch: Epoch) -> None:
             status = f"epoch {epoch.number}, best validation loss {epoch.best_loss:.4f}"
             done = epoch.members.stop if epoch.last else epoch.members.start
-            progress.update(task, completed=done, description=f"Fitting on {job.device}: {status}")
+            progress.update(task, completed=done, description=f"{doing} on {job.device}: {status}")
             if epoch.last:
-                progress.console.print(f"Fitted {done} of {members}: {status}")
+                progress.console.print(f"{doing}: {done} of {members} done, {status}")
 
         return fit(job, members, checkpoints, show)

@@ -22,12 +22,19 @@ def train(
     validated: Annotated[
         bool, typer.Option("--validated", help="Your site vouches for clinical use: do not mark it research_only.")
     ] = False,
+    resample: Annotated[
+        bool, typer.Option("--resample", help="Fit a bootstrap resample of the patients, for `evaluate --retrained`.")
+    ] = False,
+    without_unit: Annotated[
+        str | None, typer.Option(metavar="UNIT", help="Leave a care unit out, to see how the model meets a new one.")
+    ] = None,
 ) -> None:
     """Train a model. If it is stopped, the same command goes on from its last epoch."""
     from wardcast_training import training
     from wardcast_training.dataset import Dataset
     from wardcast_training.recipe import load_recipe
 
-    plan = training.Plan(task, method, load_recipe(recipe, task, method), seed, members, device, not validated)
+    chosen = load_recipe(recipe, task, method)
+    plan = training.Plan(task, method, chosen, seed, members, device, not validated, resample, without_unit)
     bundle = training.train(Dataset(dataset), plan, out)
     typer.echo(f"{out} {bundle.version}")

@@ -24,7 +24,7 @@ def tune(
 ) -> None:
     """Search for a recipe within the training split. If it is stopped, the same command goes on."""
     from wardcast_training.dataset import Dataset
-    from wardcast_training.fitting import torch_device
+    from wardcast_training.job import torch_device
     from wardcast_training.progress import say
     from wardcast_training.recipe import load_recipe
     from wardcast_training.search import CPU_WIDTH, Bounds, search

@@ -55,7 +55,9 @@ def logits(weights: Mapping[str, Tensor], batch: Batch) -> Float[Tensor, "member
     def embed(table: Table) -> Tensor:
         mixture, tokens = batch.mixtures[table]
         rows = weights[f"embeddings.{table}"]
-        return _per_bag(mixture, rows if tokens is None else rows[:, tokens])
+        # Transposed, because PyTorch's batched product is four times slower with a result under 16 columns wide.
+        product = (rows if tokens is None else rows[:, tokens]).mT @ mixture.flatten(1, 2).mT
+        return product.mT.unflatten(1, mixture.shape[1:3])
 
     sequence = torch.cat([embed(table) for table in SEQUENCE_TABLES if table in batch.mixtures], dim=-1)
     layer = 0
@@ -93,7 +95,8 @@ def _lstm(
     for gates in projected.unbind(2):
         if states:
             gates = gates + states[-1] @ recurrent
-        admit, forget, candidate, emit = gates.chunk(4, dim=-1)
-        cell = forget.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
-        states.append(emit.sigmoid() * cell.tanh())
+        # On whole rows, since only contiguous memory gets vector instructions.
+        admit, forget, _, emit = gates.sigmoid().chunk(4, dim=-1)
+        cell = forget * cell + admit * gates.chunk(4, dim=-1)[2].contiguous().tanh()
+        states.append(emit * cell.tanh())
     return torch.stack(states, dim=2)
