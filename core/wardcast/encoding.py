@@ -1,5 +1,6 @@
 """The one encoder: a Timeline to weighted tokens, for training, the command line and the service alike."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -18,6 +19,7 @@ from wardcast.vocabulary import STATISTICS, Code, Knots, Ratio, Vocabulary, word
 Table = Literal["numbers", "codes", "words", "context"]
 # In the context a bare code is between "now" and "earlier", by the hours since it last came.
 RECENCY_KNOTS = (2.0, 12.0)
+_STATISTIC = np.arange(len(STATISTICS))
 
 
 class Tokens(NamedTuple):
@@ -53,20 +55,23 @@ class _Scales:
 
     def __init__(self, features: Sequence[tuple[str, str, Knots]]) -> None:
         self.tokens = [Token(source, aspect, knot) for source, aspect, knots in features for knot in knots]
-        self._sizes = np.array([len(knots) for *_, knots in features], dtype=np.intp)
-        self._first = np.cumsum(self._sizes) - self._sizes
-        self._knots = np.full((len(features), self._sizes.max(initial=0) + 1), np.inf)
-        for row, (*_, knots) in enumerate(features):
-            self._knots[row, : len(knots)] = knots
+        sizes = np.array([len(knots) for *_, knots in features], dtype=np.intp)
+        self._known, self._first = sizes > 0, np.cumsum(sizes) - sizes
+        # For each feature its knots but the first, and for each token its knot and the distance to the next.
+        self._later = np.full((sizes.max(initial=1) - 1, len(features)), np.inf)
+        for column, (*_, knots) in enumerate(features):
+            self._later[: len(knots[1:]), column] = knots[1:]
+        self._knot = np.array([token.knot for token in self.tokens], dtype=float)
+        self._gap = np.diff(self._knot, append=np.inf)
+        # Past the last knot the gap is infinite, which leaves all the weight on that knot.
+        self._gap[(self._first + sizes - 1)[self._known]] = np.inf
 
     def place(self, feature: np.ndarray, bag: np.ndarray, value: np.ndarray) -> Tokens:
-        keep = (self._sizes[feature] > 0) & ~np.isnan(value)
+        keep = (self._known[feature] & ~np.isnan(value)).nonzero()[0]
         feature, bag, value = feature[keep], bag[keep], value[keep]
-        below = np.maximum((self._knots[feature] <= value[:, None]).sum(axis=1) - 1, 0)
-        low, high = self._knots[feature, below], self._knots[feature, below + 1]
-        # Past the last knot `high` is infinite, which leaves all the weight on that knot.
-        upper = np.maximum((value - low) / (high - low), 0)
-        token, shared = self._first[feature] + below, upper > 0
+        token = self._first[feature] + np.add.reduce(self._later.take(feature, axis=1) <= value, dtype=np.int16)
+        upper = np.maximum((value - self._knot[token]) / self._gap[token], 0)
+        shared = upper.nonzero()[0]
         return joined(Tokens(bag, token, 1 - upper), Tokens(bag[shared], token[shared] + 1, upper[shared]))
 
 
@@ -79,6 +84,7 @@ class Encoder:
         self._is_amount = np.array([code.kind == "amount" for code in codes], dtype=bool)
         self._is_height = np.array([code.name == HEIGHT for code in codes], dtype=bool)
         self._is_bare = np.array([code.kind in ("flag", "text") for code in codes], dtype=bool)
+        self._is_number = ~self._is_bare & ~self._is_height
         self._is_text = np.array([code.kind == "text" for code in codes], dtype=bool)
         self._bare_token = np.cumsum(self._is_bare) - 1
         self._words = {word: index for index, word in enumerate(vocabulary.words)}
@@ -116,19 +122,19 @@ class Encoder:
         bare = screened.used[self._is_bare[screened.code[screened.used]]]
         code, age = screened.code[bare], timeline.as_of - timeline.events.time[bare]
         bag = bag_of(age, timeline.as_of - self.screen.window_start(timeline), self.vocabulary.bag_hours)
-        once = starts_of_runs(code, bag)
-        is_text = self._is_text[code]
+        once = starts_of_runs(code, bag).nonzero()[0]
         tables: dict[Table, Tokens] = {
             "numbers": self._pooled(self._numbers.place(features.bag_code, features.bag_index, features.bag_value)),
-            "codes": self._pooled(Tokens(bag[once], self._bare_token[code[once]], np.ones(once.sum()))),
-            "words": self._word_tokens([timeline.events.text[at] or "" for at in bare[is_text]], bag[is_text]),
+            "codes": self._pooled(Tokens(bag[once], self._bare_token[code[once]], np.ones(len(once)))),
             "context": self._context_tokens(timeline, screened, features, code, age),
         }
+        if self._words:
+            is_text = self._is_text[code]
+            tables["words"] = self._word_tokens([timeline.events.text[at] or "" for at in bare[is_text]], bag[is_text])
         return Encoded(features.bags, {table: tables[table] for table in self.tokens})
 
     def features(self, timeline: Timeline, screened: Screened) -> Features:
-        code = screened.code[screened.used]
-        numbers = screened.used[~self._is_bare[code] & ~self._is_height[code]]
+        numbers = screened.used[self._is_number[screened.code[screened.used]]]
         return measure(
             screened.code[numbers],
             timeline.as_of - timeline.events.time[numbers],
@@ -144,16 +150,16 @@ class Encoder:
         height = timeline.context.height_cm
         if height is None or not self.plausible_height(height):
             measured = screened.value[screened.used[self._is_height[screened.code[screened.used]]]]
-            height = float(np.median(measured)) if len(measured) else None
+            height = float(statistics.median(measured.tolist())) if len(measured) else None
         hours = min(timeline.hours, self.vocabulary.window_hours)
         return {"hours": hours, "age": timeline.context.age, "height_cm": height}
 
     def input_means(self, timeline: Timeline, screened: Screened | None = None) -> dict[str, float]:
         """Each input that is present, with its mean value (NaN for a bare code or text), for monitoring drift."""
         screened = screened or self.screen(timeline)
-        present, row = np.unique(screened.code[screened.used], return_inverse=True)
-        means = np.bincount(row, screened.value[screened.used]) / np.bincount(row)
-        return {self.vocabulary.codes[at].name: mean for at, mean in zip(present.tolist(), means.tolist(), strict=True)}
+        code, present = screened.code[screened.used], screened.present
+        means = np.bincount(code, screened.value[screened.used])[present] / np.bincount(code)[present]
+        return {self.vocabulary.codes[at].name: mean for at, mean in zip(present, means.tolist(), strict=True)}
 
     def plausible_height(self, centimetres: float) -> bool:
         bounds = self.terminology.find(HEIGHT)
@@ -169,10 +175,10 @@ class Encoder:
         latest = starts_of_runs(bare_code[::-1])[::-1]
         numbers = self.context_numbers(timeline, screened)
         given = np.array([numbers[name] for name in self.vocabulary.context_numbers], dtype=float)
-        series = np.append(features.statistics_code, len(self.vocabulary.codes) + features.ratio)
+        series = np.concatenate([features.statistics_code, len(self.vocabulary.codes) + features.ratio])
         feature = np.concatenate(
             [
-                (series[:, None] * width + np.arange(width)).ravel(),
+                (series[:, None] * width + _STATISTIC).ravel(),
                 bare_code[latest] * width + STATISTICS.index("last"),
                 (len(self.vocabulary.codes) + len(self._ratios)) * width + np.arange(len(given)),
             ]
@@ -184,8 +190,8 @@ class Encoder:
             found.append(self._unknown.get(name) if known is None else known)
         category = np.array([token for token in found if token is not None], dtype=np.intp)
         return joined(
-            self._context.place(feature, np.zeros_like(feature), value),
-            Tokens(np.zeros_like(category), category, np.ones(len(category))),
+            self._context.place(feature, np.zeros(len(feature), dtype=np.intp), value),
+            Tokens(np.zeros(len(category), dtype=np.intp), category, np.ones(len(category))),
         )
 
     def _word_tokens(self, texts: list[str], bags: np.ndarray) -> Tokens:
@@ -207,4 +213,4 @@ class Encoder:
 
 
 def joined(*parts: Tokens) -> Tokens:
-    return Tokens(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
+    return Tokens(*map(np.concatenate, zip(*parts, strict=True)))

@@ -64,39 +64,51 @@ def measure(
         return Features(bags, code, code, value, code, none, code, none)
 
     starts, sizes = _runs(code, age)
-    code, age, value = code[starts], age[starts], np.add.reduceat(value, starts) / sizes
+    if len(starts) < len(code):
+        code, age, value = code[starts], age[starts], np.add.reduceat(value, starts) / sizes
 
     bag, hour = bag_of(age, span, bag_hours), age // HOUR
-    starts, sizes = _runs(code, bag, hour)
-    code, bag, hour = code[starts], bag[starts], hour[starts]
-    value = np.add.reduceat(value, starts) / np.where(is_amount[code], 1, sizes)
+    cell = code * bags + bag
+    starts, sizes = _runs(cell, hour)
+    code, cell, hour = code[starts], cell[starts], hour[starts]
+    sizes[is_amount[code]] = 1
+    value = np.add.reduceat(value, starts) / sizes
 
-    starts, sizes = _runs(code, bag)
+    starts, sizes = _runs(cell)
+    bag_code, bag = np.divmod(cell[starts], bags)
     hours = max(span / HOUR, 1.0)
-    covered = np.where(bag[starts] == 0, max(hours - (bags - 1) * bag_hours, 1.0), bag_hours)
-    bag_value = np.add.reduceat(value, starts) / np.where(is_amount[code[starts]], covered, sizes)
+    covered = np.where(bag == 0, max(hours - (bags - 1) * bag_hours, 1.0), bag_hours)
+    bag_value = np.add.reduceat(value, starts) / np.where(is_amount[bag_code], covered, sizes)
 
     # Ratios are numbered on from the codes, so that one pass gives the statistics of both.
     codes = len(is_amount)
-    rows = [(code, hour, value), *(_divided(code, hour, value, each, codes + at) for at, each in enumerate(ratios))]
+    rows = [(code, hour, value)]
+    for number, ratio in enumerate(ratios, codes):
+        if quotients := _divided(code, hour, value, ratio):
+            rows.append((np.array(number).repeat(len(quotients[0])), *quotients))
     series, hour, value = map(np.concatenate, zip(*rows, strict=True))
-    series, table = _statistics(series, hour, value, np.append(is_amount, np.zeros(len(ratios), dtype=bool)), hours)
-    own = np.searchsorted(series, codes)
-    return Features(
-        bags, code[starts], bag[starts], bag_value, series[:own], table[:own], series[own:] - codes, table[own:]
-    )
+    is_amount = np.concatenate([is_amount, np.zeros(len(ratios), dtype=bool)])
+    series, table = _statistics(series, hour, value, is_amount, hours)
+    own = series.searchsorted(codes)
+    return Features(bags, bag_code, bag, bag_value, series[:own], table[:own], series[own:] - codes, table[own:])
 
 
 def _divided(
-    code: np.ndarray, hour: np.ndarray, value: np.ndarray, ratio: Quotient, number: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    above = np.flatnonzero(code == ratio.numerator)
-    below = np.concatenate([np.flatnonzero(code == each) for each in reversed(ratio.denominators)])
-    below = below[np.argsort(-hour[below], kind="stable")]
-    latest = np.searchsorted(-hour[below], -hour[above], side="right") - 1
-    above, below = above[latest >= 0], below[latest[latest >= 0]]
+    code: np.ndarray, hour: np.ndarray, value: np.ndarray, ratio: Quotient
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The ratio's hours and values, if there are any."""
+    above = (code == ratio.numerator).nonzero()[0]
+    if not len(above):
+        return None
+    below = np.concatenate([(code == each).nonzero()[0] for each in reversed(ratio.denominators)])
+    clock = -hour
+    if len(ratio.denominators) > 1:
+        below = below[clock[below].argsort(kind="stable")]
+    earlier = clock[below].searchsorted(clock[above], side="right")
+    first = earlier.searchsorted(1)
+    above, below = above[first:], below[earlier[first:] - 1]
     # The terminology's bounds keep these denominators above zero.
-    return np.full(len(above), number), hour[above], value[above] / value[below]
+    return (hour[above], value[above] / value[below]) if len(above) else None
 
 
 def _statistics(
@@ -109,30 +121,33 @@ def _statistics(
         sums: np.ndarray = np.add.reduceat(of, starts)
         return sums
 
-    mean = total(value) / sizes
-    weight = 0.5 ** ((hour - np.repeat(hour[ends], sizes)) / HALF_LIFE_HOURS)
-    recent = total(value * weight) / total(weight)
+    sums, first, last = total(value), value[starts], value[ends]
+    mean = sums / sizes
+    weight = np.exp2((hour[ends].repeat(sizes) - hour) / HALF_LIFE_HOURS)
     repeated = np.where(sizes > 1, 1.0, np.nan)
     levels = {
         "mean": mean,
         "min": np.minimum.reduceat(value, starts),
         "max": np.maximum.reduceat(value, starts),
-        "first": value[starts],
-        "last": value[ends],
-        "recent": recent,
-        "change": (value[ends] - value[starts]) * repeated,
-        "std": np.sqrt(total((value - np.repeat(mean, sizes)) ** 2) / sizes) * repeated,
+        "first": first,
+        "last": last,
+        "recent": total(value * weight) / total(weight),
+        "change": (last - first) * repeated,
+        "std": np.sqrt(total((value - mean.repeat(sizes)) ** 2) / sizes) * repeated,
     }
-    rate = total(value) / hours
-    # With no recent entry the output is unknown, not zero.
-    recent_rate = np.where(hour[ends] < RECENT_HOURS, total(value * (hour < RECENT_HOURS)), np.nan)
-    recent_rate /= min(hours, RECENT_HOURS)
-    amounts = {"mean": rate, "recent": recent_rate, "change": recent_rate - rate}
-    amount = is_amount[code[starts]]
-    table = np.stack([np.where(amount, amounts.get(name, np.nan), levels[name]) for name in STATISTICS], axis=1)
-    return code[starts], table
+    series, table = code[starts], np.array([levels[name] for name in STATISTICS]).T.copy()
+    # A stay has one or two amounts.
+    for row in is_amount[series].nonzero()[0].tolist():
+        own = slice(starts[row], ends[row] + 1)
+        rate, recent = sums[row] / hours, value[own][hour[own] < RECENT_HOURS]
+        # With no recent entry the output is unknown, not zero.
+        recent_rate = recent.sum() / min(hours, RECENT_HOURS) if len(recent) else math.nan
+        amounts = {"mean": rate, "recent": recent_rate, "change": recent_rate - rate}
+        table[row] = [amounts.get(name, math.nan) for name in STATISTICS]
+    return series, table
 
 
 def _runs(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    starts = np.flatnonzero(starts_of_runs(*columns))
-    return starts, np.append(starts[1:], len(columns[0])) - starts
+    """Where each run starts, and its length."""
+    edges = np.concatenate([starts_of_runs(*columns).nonzero()[0], [len(columns[0])]])
+    return edges[:-1], edges[1:] - edges[:-1]

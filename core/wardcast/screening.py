@@ -1,16 +1,17 @@
 """Which of a timeline's events count, in the model's units, and the reason for each that does not."""
 
 import math
+import weakref
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from wardcast.terminology import Conversion, Terminology, bare_code, fold_code, fold_unit
-from wardcast.timeline import Timeline
+from wardcast.timeline import Events, Timeline
 from wardcast.times import HOUR
 from wardcast.vocabulary import Vocabulary
 
@@ -42,6 +43,21 @@ class _Reading(NamedTuple):
     high: float = math.inf
     assumed_unit: bool = False
     on_off: bool = False
+    is_number: bool = False
+    is_flag: bool = False
+    is_text: bool = False
+
+
+class _Judged(NamedTuple):
+    """What holds of some events whatever the prediction time."""
+
+    fate: Int[np.ndarray, " events"]
+    code: Int[np.ndarray, " events"]
+    value: Float[np.ndarray, " events"]
+    assumed_unit: Bool[np.ndarray, " events"]
+    # The sound events' positions in the order of `Screened.used`, and a number for each that equal events share.
+    order: Int[np.ndarray, " sound"]
+    identity: Int[np.ndarray, " sound"]
 
 
 @dataclass(frozen=True)
@@ -55,68 +71,85 @@ class Screened:
     # The used events' positions, sorted by code, time and value, so that their order as sent never matters.
     used: Int[np.ndarray, " used"]
 
+    @cached_property
+    def present(self) -> list[int]:
+        """The codes of the used events, each once, in rising order."""
+        codes: list[int] = np.bincount(self.code[self.used]).nonzero()[0].tolist()
+        return codes
+
 
 class Screen:
     def __init__(self, vocabulary: Vocabulary, terminology: Terminology) -> None:
         self._vocabulary = vocabulary
         self._terminology = terminology
         self._index = {fold_code(code.name): index for index, code in enumerate(vocabulary.codes)}
-        # One more entry at the end, for the index -1 of an unknown code.
-        self._kinds = np.array([*(code.kind for code in vocabulary.codes), ""])
         self._never_with = [
             (index, self._index[fold_code(code.never_with)])
             for index, code in enumerate(vocabulary.codes)
             if code.never_with
         ]
-        self._reading = lru_cache(maxsize=8192)(self._find_reading)
+        # As bytes, the readings of all events join into a table without a loop in Python.
+        self._reading = lru_cache(maxsize=8192)(lambda code, unit: np.array(self._find_reading(code, unit)).tobytes())
+        # Training and evaluation ask about one stay at many hours in a row.
+        self._latest: tuple[weakref.ref[Events], _Judged] | None = None
 
     def window_start(self, timeline: Timeline) -> int:
         start = max(timeline.admitted_at, timeline.as_of - round(self._vocabulary.window_hours * HOUR))
         return start - round(self._vocabulary.lookback_hours * HOUR)
 
     def __call__(self, timeline: Timeline) -> Screened:
-        events = timeline.events
-        pairs: dict[tuple[str, str | None], int] = {}
-        pair = [pairs.setdefault(each, len(pairs)) for each in zip(events.code, events.unit, strict=True)]
-        readings = np.array([self._reading(*each) for each in pairs], dtype=float).reshape(-1, len(_Reading._fields))
-        code, factor, offset, low, high, assumed, on_off = readings[np.array(pair, dtype=np.intp)].T
-        code = code.astype(np.intp)
-        kind = self._kinds[code]
-        is_text, is_number, on_off = kind == "text", (kind == "level") | (kind == "amount"), on_off > 0
+        events, latest = timeline.events, self._latest
+        if latest is None or latest[0]() is not events:
+            self._latest = latest = (weakref.ref(events), self._judge(events))
+        judged = latest[1]
+        fate, code = judged.fate.copy(), judged.code
+        fate[events.time < self.window_start(timeline)] = Fate.before_window.value
+        fate[events.known_at > timeline.as_of] = Fate.after_as_of.value
+        for masked, flag in self._never_with:
+            if 0 in fate[code == flag]:
+                fate[(code == masked) & (fate == 0)] = Fate.unseen_combination.value
+
+        counts = fate[judged.order] == 0
+        used, fresh = judged.order[counts], starts_of_runs(judged.identity[counts])
+        fate[used[~fresh]] = Fate.duplicate.value
+        return Screened(fate, code, judged.value, judged.assumed_unit, used[fresh])
+
+    def _judge(self, events: Events) -> _Judged:
+        table = np.frombuffer(b"".join(map(self._reading, events.code, events.unit)))
+        columns = table.reshape(-1, len(_Reading._fields)).T.copy()
+        code, (factor, offset, low, high) = columns[0].astype(np.intp), columns[1:5]
+        assumed, on_off, is_number, is_flag, is_text = columns[5:] > 0
         with np.errstate(over="ignore", invalid="ignore"):
             value = significant(events.value * factor + offset)
 
-        # Texts get a rank in place of a value, so that equal ones are found as duplicates.
-        texts = {at: (events.text[at] or "").strip() for at in np.flatnonzero(is_text).tolist()}
-        rank = {text: place for place, text in enumerate(sorted({"", *texts.values()}))}
-        identity = np.where(is_number, value, 0.0)
-        identity[list(texts)] = [rank[text] for text in texts.values()]
+        identity, no_value = np.where(is_number, value, 0.0), np.isnan(events.value)
+        missing = is_number & no_value
+        if texts := {at: (events.text[at] or "").strip() for at in is_text.nonzero()[0].tolist()}:
+            # Texts get a rank in place of a value, so that equal ones are found as duplicates.
+            rank = {text: place for place, text in enumerate(sorted({"", *texts.values()}))}
+            identity[is_text] = [rank[text] for text in texts.values()]
+            missing |= is_text & (identity == 0)
         # "MechVent" with the text "no" must not read as ventilated.
-        worded = np.zeros(len(events), dtype=bool)
-        worded[on_off] = [bool(events.text[at]) for at in np.flatnonzero(on_off)]
-        no_value = np.isnan(events.value)
+        for at in (on_off & no_value).nonzero()[0].tolist():
+            missing[at] = bool(events.text[at])
 
         fate = np.zeros(len(events), dtype=np.int8)
         for reason, applies in (
-            (Fate.not_present, (kind == "flag") & (value == 0)),
+            (Fate.not_present, is_flag & (value == 0)),
             (Fate.implausible_value, is_number & ~((low <= value) & (value <= high) & np.isfinite(value))),
             (Fate.implausible_value, on_off & ~no_value & (value != 0) & (value != 1)),
             (Fate.unknown_unit, np.isnan(factor)),
-            (Fate.missing_value, ((is_number | worded) & no_value) | (is_text & (identity == 0))),
+            (Fate.missing_value, missing),
             (Fate.unknown_code, code < 0),
-            (Fate.before_window, events.time < self.window_start(timeline)),
-            (Fate.after_as_of, events.known_at > timeline.as_of),
         ):
-            fate[applies] = reason
-        for masked, flag in self._never_with:
-            if ((code == flag) & (fate == Fate.used)).any():
-                fate[(code == masked) & (fate == Fate.used)] = Fate.unseen_combination
-
-        used = np.flatnonzero(fate == 0)
-        used = used[np.lexsort((identity[used], events.time[used], code[used]))]
-        fresh = starts_of_runs(code[used], events.time[used], identity[used])
-        fate[used[~fresh]] = Fate.duplicate
-        return Screened(fate, code, np.where(is_number, value, np.nan), assumed > 0, used[fresh])
+            fate[applies] = reason.value
+        sound = (fate == 0).nonzero()[0]
+        order = sound[np.lexsort((identity[sound], events.time[sound], code[sound]))]
+        number = starts_of_runs(code[order], events.time[order], identity[order]).cumsum()
+        value = np.where(is_number, value, np.nan)
+        for shared in (code, value, assumed):
+            shared.flags.writeable = False
+        return _Judged(fate, code, value, assumed, order, number)
 
     def _find_reading(self, code: str, unit: str | None) -> _Reading:
         measurement = self._terminology.find(code)
@@ -126,32 +159,36 @@ class Screen:
         known = self._vocabulary.codes[index]
         unit = (unit or "").strip()
         if known.kind in ("flag", "text"):
-            return _Reading(index, on_off=measurement is not None)
+            return _Reading(index, on_off=bool(measurement), is_flag=known.kind == "flag", is_text=known.kind == "text")
         if measurement is None:
             same = not unit or fold_unit(unit) == fold_unit(known.unit or "")
-            return _Reading(index, 1.0 if same else math.nan, assumed_unit=not unit and bool(known.unit))
+            assumed = not unit and bool(known.unit)
+            return _Reading(index, 1.0 if same else math.nan, assumed_unit=assumed, is_number=True)
         if unit:
             conversion = self._terminology.conversion(measurement, unit)
         else:
             conversion = None if bare_code(code) in measurement.loinc_needing_unit else Conversion()
         if conversion is None:
-            return _Reading(index, math.nan)
+            return _Reading(index, math.nan, is_number=True)
         assumed = not unit and measurement.has_dimension
-        return _Reading(index, conversion.factor, conversion.offset, measurement.low, measurement.high, assumed)
+        low, high = measurement.low, measurement.high
+        return _Reading(index, conversion.factor, conversion.offset, low, high, assumed, is_number=True)
 
 
 def significant(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
     """Six significant digits: 98.6 °F is then exactly 37 °C, and a value stored as float32 is the one that was sent."""
-    magnitude = np.floor(np.log10(np.clip(np.abs(values), 1e-12, 1e30)))
-    scale = 10.0 ** (5 - magnitude)
-    rounded: np.ndarray = np.round(np.where(np.abs(values) > 1e30, np.inf, values) * scale) / scale
+    size = np.abs(values)
+    scale = 10.0 ** (5 - np.floor(np.log10(np.minimum(np.maximum(size, 1e-12), 1e30))))
+    rounded: np.ndarray = np.rint(np.where(size > 1e30, np.inf, values) * scale) / scale
     return rounded
 
 
 def starts_of_runs(*columns: np.ndarray) -> Bool[np.ndarray, " n"]:
     """True for each row of sorted columns that differs from the row before it."""
-    starts = np.zeros(len(columns[0]), dtype=bool)
+    first, *others = columns
+    starts = np.empty(len(first), dtype=bool)
     starts[:1] = True
-    for column in columns:
-        starts[1:] |= column[1:] != column[:-1]
+    later = np.not_equal(first[1:], first[:-1], out=starts[1:])
+    for column in others:
+        later |= column[1:] != column[:-1]
     return starts
