@@ -73,7 +73,7 @@ def planted_effect(cause: Cause, timeline: Timeline) -> float:
     """On the true log odds, worked out from the record alone."""
     events, known = timeline.events, np.flatnonzero(timeline.events.known_at <= timeline.as_of)
     if cause.kind == "context":
-        return cause.effect * (getattr(timeline.context, cause.name) - cause.centre)
+        return cause.effect * (float(getattr(timeline.context, cause.name)) - cause.centre)
     if cause.kind == "word":
         return cause.effect * any(cause.name in (events.text[at] or "") for at in known)
     values = [events.value[at] if cause.kind == "measurement" else 1 for at in known if events.code[at] == cause.name]

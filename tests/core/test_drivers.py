@@ -28,6 +28,13 @@ def model(models_dir):
     return Model("model", Bundle.read(models_dir / "mortality-ensemble"))
 
 
+@pytest.fixture(scope="module")
+def unshrunk(cohort, tmp_path_factory):
+    """It has ratios, and no penalty that would silence its words."""
+    recipe = {"epochs": 2, "ratios": True, "group_lasso": 0, "embedding_init": 0.3}
+    return Model("model", made_up.train(cohort, tmp_path_factory.mktemp("unshrunk") / "model", members=2, **recipe))
+
+
 VITALS = made_up.events(severity=2)[:2]
 
 
@@ -37,6 +44,15 @@ def test_a_bare_codes_effect_is_the_change_from_scoring_the_request_without_it(m
     driver = every(find_drivers(model, question([*VITALS, drug]).timeline, 5))[drug["code"]]
     assert (driver.effect, driver.std) == pytest.approx((change.mean(), change.std()), abs=1e-6)
     assert (driver.value, driver.time) == (None, datetime(2025, 3, 1, 10, tzinfo=UTC))
+
+
+def test_the_words_effect_is_the_change_from_a_note_with_no_known_word(unshrunk):
+    known, strange = (
+        question([*VITALS, {"time": made_up.at(3), "code": "NOTE", "text": text}]) for text in ("Intubated", "Zzz")
+    )
+    change = members(unshrunk, known) - members(unshrunk, strange)
+    driver = every(find_drivers(unshrunk, known.timeline, 2))["*words"]
+    assert (driver.effect, driver.std) == pytest.approx((change.mean(), change.std()), abs=1e-6)
 
 
 def test_a_numbers_effect_is_the_change_from_scoring_it_at_the_median_of_its_knots(model):
@@ -57,12 +73,11 @@ def test_the_one_abnormal_measurement_leads_with_its_latest_value_in_the_models_
     assert first.value == pytest.approx(250 / 88.4, abs=1e-3)
 
 
-def test_a_ratio_is_listed_as_an_input_of_its_own_with_its_latest_value(cohort, tmp_path):
-    model = Model("ratios", made_up.train(cohort, tmp_path / "model", members=2, epochs=1, ratios=True))
+def test_a_ratio_is_listed_as_an_input_of_its_own_with_its_latest_value(unshrunk):
     events = [
         {"time": made_up.at(hour), "code": code, "value": value}
         for hour, code, value in ((1, "HR", 90), (2, "NISysABP", 80), (5, "HR", 120))
     ]
-    drivers = every(find_drivers(model, question(events).timeline, 2))
+    drivers = every(find_drivers(unshrunk, question(events).timeline, 2))
     assert set(drivers) == {"HR", "NISysABP", "HR/SysBP"}
     assert (drivers["HR/SysBP"].value, drivers["HR/SysBP"].time) == (1.5, datetime(2025, 3, 1, 13, tzinfo=UTC))

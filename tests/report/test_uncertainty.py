@@ -256,6 +256,14 @@ def test_the_measured_sets_are_those_of_the_cutoff(model):
     assert measure_class_sets(known, model.manifest) == []
 
 
+def test_a_trained_bundles_sets_cover_the_stated_share_of_its_own_tuning_patients(cohort, models_dir):
+    """Of 40 patients, the cutoff is the 4th lowest, so at most 3 are below it."""
+    own = Model("ccs", Bundle.read(models_dir / "ccs-ensemble"))
+    known = predict(own, list(cohort.stays("tuning")), 12)
+    found = {each.stated: each for each in measure_class_sets(known, own.manifest)}[0.9]
+    assert (len(known), found.covered.value >= 37 / 40, found.mean_size < len(made_up.CLASSES)) == (40, True, True)
+
+
 def test_a_section_that_lacks_a_bundle_says_what_to_pass(written):
     assert all(each in written.page for each in ("--retrained BUNDLE", "--without-unit UNIT", "another --seed"))
     for name in ("mortality-bayesian", "mortality-ensemble"):
@@ -301,6 +309,13 @@ def test_a_second_ensemble_of_another_seed_gives_the_ceiling(cohort, models_dir,
 def test_a_retrained_bundle_that_would_show_nothing_is_refused(cohort, model, models_dir, name, message):
     with pytest.raises(WardcastError, match=message):
         study.evaluate(cohort, {"model": model}, NUMBERS, load_models([models_dir / name], "cpu"))
+
+
+def test_a_retrained_bundle_of_another_recipe_is_refused(cohort, model, again):
+    other = Model("other", Bundle.read(again))
+    other.manifest = other.manifest.model_copy(update={"recipe": other.manifest.recipe | {"epochs": 99}})
+    with pytest.raises(WardcastError, match="same method, recipe"):
+        study.evaluate(cohort, {"model": model}, NUMBERS, {"other": other})
 
 
 @pytest.mark.parametrize("cross_fitted", [False, True])

@@ -9,6 +9,7 @@ from typing import Any
 
 from wardcast import __version__
 from wardcast.errors import WardcastError
+from wardcast.manifest import Manifest
 from wardcast.scoring import Model
 from wardcast_training.dataset import Dataset, Split, Stay
 from wardcast_training.evaluation.accuracy import Resampling, measure_hour
@@ -49,7 +50,7 @@ class Protocol:
 def evaluate(
     dataset: Dataset, models: Mapping[str, Model], protocol: Protocol, retrained: Mapping[str, Model] | None = None
 ) -> Evaluation:
-    """Each of `retrained` is held against the mortality bundles of its method."""
+    """Each of `retrained` is held against the mortality bundles that were trained as it was."""
     return _Study(dataset, models, protocol, retrained or {}).run()
 
 
@@ -138,7 +139,7 @@ class _Study:
             found["planted"] = plant_extremes(model, sample, hour, resampling)
             found["away"] = away_from_home(model, sample, hour, resampling)
         if model.default_samples > 1:
-            again = [each[hour] for name, each in self._again.items() if _same_method(self._retrained[name], model)]
+            again = [each[hour] for name, each in self._again.items() if _trained_alike(self._retrained[name], model)]
             found["retraining"] = measure_retraining(made, again, resampling)
             found["deferral"] = measure_deferral(made.with_outcome(), resampling)
             found["unseen"] = Unseen(
@@ -226,10 +227,10 @@ def _check(dataset: Dataset, models: Mapping[str, Model], protocol: Protocol) ->
 
 def _check_retrained(models: Mapping[str, Model], retrained: Mapping[str, Model]) -> None:
     for name, again in retrained.items():
-        if again.manifest.task != "mortality" or not any(_same_method(again, each) for each in models.values()):
+        if again.manifest.task != "mortality" or not any(_trained_alike(again, each) for each in models.values()):
             raise WardcastError(
-                f"--retrained {name} is a {again.manifest.task} {again.manifest.method} bundle. "
-                "Give mortality bundles of the same method as one that is being evaluated."
+                f"--retrained {name} matches none of the mortality bundles that are being evaluated. "
+                "Train it with the same method, recipe and data set as one of them, adding --resample and a new --seed."
             )
         if any(again.bundle.version == each.bundle.version for each in models.values()):
             raise WardcastError(
@@ -238,8 +239,12 @@ def _check_retrained(models: Mapping[str, Model], retrained: Mapping[str, Model]
             )
 
 
-def _same_method(one: Model, other: Model) -> bool:
-    return (one.manifest.task, one.manifest.method) == (other.manifest.task, other.manifest.method)
+def _trained_alike(one: Model, other: Model) -> bool:
+    """Otherwise a flip would be the work of what differs, not of chance. The vocabulary shows a unit left out."""
+    first, second = (
+        (each.task, each.method, each.recipe, each.data.fingerprint) for each in (one.manifest, other.manifest)
+    )
+    return first == second and _read_alike(one, other)
 
 
 def _read_alike(one: Model, other: Model) -> bool:
@@ -257,9 +262,13 @@ def _agreement(bundles: list[Evaluated]) -> list[Agreement]:
 
 def _twin(ensemble: Evaluated, ensembles: list[Evaluated]) -> Predictions | None:
     """An ensemble trained in the same way with another seed. With the same seed, they would share members."""
+
+    def making(manifest: Manifest) -> object:
+        # The limits tell of a resample, or of a unit left out.
+        return manifest.recipe, manifest.data.fingerprint, manifest.data.limits
+
     own = ensemble.bundle.manifest
     for other in sorted(ensembles, key=lambda each: -each.results.samples):
-        theirs = other.bundle.manifest
-        if theirs.seed != own.seed and (theirs.data, theirs.recipe) == (own.data, own.recipe):
+        if other.bundle.manifest.seed != own.seed and making(other.bundle.manifest) == making(own):
             return other.known
     return None

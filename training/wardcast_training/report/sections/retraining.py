@@ -10,7 +10,7 @@ from wardcast_training.report.sections import selection
 from wardcast_training.report.wording import estimated, in_prose, number
 
 NEEDS = (
-    "It needs several members, decisions at this hour, and retrained bundles of the same method. Train a few with "
+    "It needs several members, decisions at this hour, and retrained bundles of the same recipe. Train a few with "
     "“wardcast train --resample”, each with its own --seed, and pass each as --retrained BUNDLE."
 )
 BANDS = [f"{low:g} to {high:g}" for low, high in pairwise(LEVELS)] + [f"{LEVELS[-1]:g} or more"]

@@ -149,5 +149,6 @@ def _true_risk(found: Named) -> Block:
         ["Model", "Encounters", "Within", "Truth is below", "Truth is above"],
         rows,
         "The range holds nine members in ten. If their disagreement were the model’s only error, it would hold nine "
-        "true risks in ten; any shortfall is error that the members share, and that the range does not show.",
+        "true risks in ten; a shortfall is error that the members share, and that the range does not show. Few "
+        "members fall short by chance alone: twenty would hold about eight in ten.",
     )
