@@ -14,7 +14,7 @@ from wardcast_training.distilling import spread
 from wardcast_training.distilling.additive import fit_additive
 from wardcast_training.distilling.mixing import mix
 from wardcast_training.distilling.student import TaughtLessons
-from wardcast_training.distilling.teacher import Questions, Teacher, bootstrapped
+from wardcast_training.distilling.teacher import Teacher, bootstrapped
 from wardcast_training.networks.network import logits
 from wardcast_training.networks.parameters import initial_parameters
 from wardcast_training.recipe import Recipe
@@ -42,11 +42,6 @@ def fit(job, members=2, checkpoints=None, on_epoch=lambda _: None):
 
 def same(first, second):
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
-
-
-def asked(job, rows):
-    layout, examples = job.material.layout, job.cohort.examples
-    return Questions.of(layout, layout.inputs(examples.batch(rows[None], job.device)), examples.progress[rows])
 
 
 def test_with_a_teacher_the_same_seed_gives_the_same_weights_and_another_does_not(job):
@@ -83,12 +78,12 @@ def test_the_teacher_ranks_stays_that_it_gave_no_weight(job):
     unseen = np.arange(len(job.cohort.slots)) % 3 == 0
     rows = job.cohort.slots[unseen, 0]
     teacher = Teacher(job.material, 1.0 - unseen, 50, np.random.default_rng(0))
-    assert roc_auc_score(job.cohort.examples.labels[rows], teacher.logits(asked(job, rows))) > 0.75
+    assert roc_auc_score(job.cohort.examples.labels[rows], teacher.logits(job.material.questions(rows))) > 0.75
 
 
 def test_the_trees_read_a_larger_value_as_larger_and_an_absent_one_as_zero(job, cohort):
     columns = list(dict.fromkeys((token.source, token.aspect) for token in job.encoder.tokens["context"]))
-    table = asked(job, job.cohort.slots[:, 0]).places
+    table = job.material.questions(job.cohort.slots[:, 0]).places
     stays = [each.timeline for each in cohort.stays("train")]
     ages = np.array([each.context.age for each in stays])
     assert (np.diff(table[np.argsort(ages), columns.index(("age", ""))]) >= -1e-6).all()

@@ -127,7 +127,7 @@ _DEFAULT: dict[Task, dict[str, Any]] = {
 # One network has no others to average its noise away, so it gets a steadier teacher and more steps.
 _ALONE = {"teacher_trees": 3 * MEMBERS_TREES, "epochs": 8}
 # Most of the spread of Bayesian embeddings is fitted to teachers. The curvature adds what imitating one leaves open.
-_FITTED_SPREAD = {"degrees_of_freedom": 6}
+_FITTED_SPREAD = {"degrees_of_freedom": 3}
 
 
 # Table 6 of Dusenberry et al. 2020.

@@ -8,17 +8,19 @@ from dataclasses import replace
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
+from scipy.optimize import brentq
 from scipy.special import expit
 
 from wardcast.calibration import fit_platt
 from wardcast.uncertainty import logit
 from wardcast_training.job import Job
 from wardcast_training.networks.network import logits
-from wardcast_training.networks.parameters import Parameters
+from wardcast_training.networks.parameters import Parameters, sample
 from wardcast_training.recipe import MEMBERS_TREES
 from wardcast_training.stack import VALIDATION_BATCH
 
-MOST_EPOCHS = 4
+MOST_EPOCHS = 3
+LEVEL_STAYS, LEVEL_DRAWS = 2000, 32
 # Stays are cut at random times. Those within this share of an hour speak for it, or else this share of the stays.
 NEAR, FEWEST = 1 / 6, 1 / 4
 
@@ -31,6 +33,12 @@ def rehearsal_job(job: Job) -> Job:
     return replace(job, method="ensemble", recipe=job.recipe.model_copy(update=shorter), rehearsing=True)
 
 
+def death_logits(weights: Parameters, job: Job, examples: np.ndarray) -> Float[np.ndarray, "members examples"]:
+    parts = np.split(examples, range(VALIDATION_BATCH, len(examples), VALIDATION_BATCH))
+    found = [logits(weights, job.cohort.examples.batch(some[None], job.device))[..., 1] for some in parts]
+    return torch.cat(found, dim=1).double().cpu().numpy()
+
+
 class Rehearsal:
     def __init__(self, job: Job, networks: Parameters) -> None:
         """`networks` were fitted to `rehearsal_job(job)`."""
@@ -40,14 +48,30 @@ class Rehearsal:
             slots = cohort.slots[fold == member]
             own = {name: each[member : member + 1] for name, each in networks.items()}
             chosen.append(unseen := np.unique(slots[slots >= 0]))
-            for some in np.split(unseen, range(VALIDATION_BATCH, len(unseen), VALIDATION_BATCH)):
-                scores.append(logits(own, cohort.examples.batch(some[None], job.device))[0, :, 1])
-        examples, raw = np.concatenate(chosen), torch.cat(scores).cpu().numpy().astype(np.float64)
+            scores.append(death_logits(own, job, unseen)[0])
+        examples, raw = np.concatenate(chosen), np.concatenate(scores)
         self._stays, self._window = len(cohort.slots), job.encoder.vocabulary.window_hours
         self._died = cohort.examples.labels[examples] == 1
         self._hours = cohort.examples.progress[examples] * self._window
-        self.slope, self.intercept = fit_platt(expit(raw)[None], self._died, self._stays)
-        self._risk = expit(self.slope * raw + self.intercept)
+        self._slope, intercept = fit_platt(expit(raw)[None], self._died, self._stays)
+        self._risk = expit(self._slope * raw + intercept)
+
+        generator = np.random.default_rng(job.seed)
+        stays = generator.permutation(self._stays)[:LEVEL_STAYS]
+        stays = stays[(cuts := cohort.slots[stays, generator.integers(cohort.slots.shape[1], size=len(stays))]) >= 0]
+        self._job, self._sample = job, cuts[cuts >= 0]
+        seen = fold[stays] != np.arange(job.recipe.rehearsals)[:, None]
+        self._level = expit(self._slope * death_logits(networks, job, self._sample) + intercept)[seen].mean()
+
+    def calibration(self, weights: Parameters) -> tuple[float, float]:
+        """A slope and an intercept for the members. Their spread moves their mean risk, so the intercept is their own.
+
+        It makes them expect as many deaths among fitted patients as the calibrated networks do among theirs.
+        """
+        generators = [np.random.default_rng(self._job.seed)]
+        drawn = [sample(weights, generators) for _ in range(1 if self._job.method == "ensemble" else LEVEL_DRAWS)]
+        scaled = self._slope * np.concatenate([death_logits(each, self._job, self._sample) for each in drawn])
+        return self._slope, round(brentq(lambda shift: expit(scaled + shift).mean() - self._level, -50, 50), 3)
 
     def near(self, hour: float) -> tuple[Float[np.ndarray, " cuts"], Bool[np.ndarray, " cuts"]]:
         """Calibrated risks and outcomes. At the end of the window every stay that lasts so long has a cut."""

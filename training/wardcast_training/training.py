@@ -77,11 +77,11 @@ def train(dataset: Dataset, plan: Plan, out: Path) -> Bundle:
     own = checkpoints / hashlib.sha256(run.encode()).hexdigest()[:12]
     if own.exists():
         say(f"Resuming from {own}")
-    weights = stored(_fit_with_bars("Fitting", job, members if plan.method == "ensemble" else 1, own))
-    rehearsal = None
+    parameters = _fit_with_bars("Fitting", job, members if plan.method == "ensemble" else 1, own)
+    weights, rehearsal = stored(parameters), None
     if rehearsals:
         rehearsal = Rehearsal(job, _fit_with_bars("Rehearsing", rehearsal_job(job), rehearsals, own / "rehearsal"))
-        weights = calibrated(weights, rehearsal.slope, rehearsal.intercept)
+        weights = calibrated(weights, *rehearsal.calibration(parameters))
 
     card = dataset.card
     manifest = Manifest(

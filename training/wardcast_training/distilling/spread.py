@@ -5,15 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.optimize
 import scipy.sparse
-import torch
 from jaxtyping import Float
 
-from wardcast_training.distilling.mixing import mix
 from wardcast_training.distilling.teacher import Material, Teacher
 
 TEACHERS = 16
 BLOCKS, BLOCK = 12, 512
-# How firmly each input's factors are held to those that all share, in mixed stays' worth of evidence.
+# How firmly each input's factors are held to those that all share, in stays' worth of evidence.
 SHRINKAGE = 2.0
 
 
@@ -43,8 +41,7 @@ def fit_scales(
     )
     parts, targets = [], []
     for _ in range(BLOCKS):
-        chosen = cohort.pick(np.ones(len(cohort.slots), dtype=bool), BLOCK, generator)
-        _, asked = mix(cohort.examples, layout, chosen, generator, torch.device("cpu"))
+        asked = material.questions(cohort.pick(np.ones(len(cohort.slots), dtype=bool), BLOCK, generator))
         parts.append(asked.inputs[:, own].power(2) @ shapes)
         targets.append(np.stack([each.logits(asked) for each in teachers]).var(axis=0, ddof=1))
     factors = fit_variance(scipy.sparse.vstack(parts, format="csr"), np.concatenate(targets))

@@ -31,12 +31,18 @@ class Material:
         self.cohort, self.layout = cohort, Layout(encoder)
         self._rows = np.unique(cohort.slots[cohort.slots >= 0])
         parts = np.split(self._rows, range(ROWS_TOGETHER, len(self._rows), ROWS_TOGETHER))
-        inputs = [self.layout.inputs(cohort.examples.batch(part[None], torch.device("cpu"))) for part in parts]
+        inputs = [self._inputs(part) for part in parts]
         self.mass: Float[np.ndarray, " tokens"] = sum(each.sum(axis=0, dtype=np.float64) for each in inputs)
         self.mass /= len(self._rows)
         self.basis = smooth_basis(self.layout, self.mass)
         self.terms = scipy.sparse.vstack([each @ self.basis for each in inputs], format="csr")
         self._places = scipy.sparse.vstack([self.layout.places(each) for each in inputs], format="csr")
+
+    def _inputs(self, examples: np.ndarray) -> Inputs:
+        return self.layout.inputs(self.cohort.examples.batch(examples[None], torch.device("cpu")))
+
+    def questions(self, examples: np.ndarray) -> "Questions":
+        return Questions.of(self.layout, self._inputs(examples), self.cohort.examples.progress[examples])
 
     def rows_of(self, examples: np.ndarray) -> np.ndarray:
         return np.searchsorted(self._rows, examples)

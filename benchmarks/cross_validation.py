@@ -1,0 +1,104 @@
+"""Both methods against the boosted trees, by repeated five-fold cross-validation inside PhysioNet's set A.
+
+`benchmarks/models.py` runs it. The knots, which need no outcome, come from all of set A. The networks are not
+calibrated here, and the ensemble has few members: both count against them.
+"""
+
+import importlib.util
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, product
+from pathlib import Path
+
+import numpy as np
+from scipy.special import expit
+from scipy.stats import t as student_t
+
+from wardcast.metrics import BinaryMetrics
+from wardcast.scoring import refusal
+from wardcast_training.dataset import Dataset
+from wardcast_training.examples import Examples
+from wardcast_training.fitting import fit
+from wardcast_training.networks.parameters import sample
+from wardcast_training.recipe import load_recipe
+from wardcast_training.rehearsal import death_logits
+from wardcast_training.training import Plan, population_of, prepare_job
+
+METHODS = ("bayesian-embeddings", "ensemble")
+HOURS = (48, 24, 12)
+METRICS = ("auc_roc", "auc_pr", "nll")
+FOLDS, MEMBERS, DRAWS = 5, 5, 50
+
+
+class Trees:
+    """The peer: a file with `load(folder, part)` and `boosted_trees(train, test, hours)`, which reads the raw stays."""
+
+    def __init__(self, file: Path, data: Path):
+        spec = importlib.util.spec_from_file_location("trees", file)
+        self._peer, self._data = importlib.util.module_from_spec(spec), data
+        spec.loader.exec_module(self._peer)
+
+    @cached_property
+    def _stays(self):
+        return {str(each.id): each for part in "ab" for each in self._peer.load(self._data, part)}
+
+    def risks(self, fitted, judged, hour):
+        return self._peer.boosted_trees(*([self._stays[each] for each in ids] for ids in (fitted, judged)), hour)
+
+
+class CrossValidation:
+    def __init__(self, dataset: Dataset, trees: Trees, out: Path):
+        self._dataset, self._trees, self._out = dataset, trees, out
+
+    @cached_property
+    def _prepared(self):
+        plan = Plan("mortality", "ensemble", load_recipe("default", "mortality", "ensemble"), device="cpu")
+        job, population = prepare_job(self._dataset, plan, ("train", "tuning")), population_of(self._dataset)
+        stays = [
+            each
+            for each in chain(self._dataset.stays("train"), self._dataset.stays("tuning"))
+            if not refusal(population, job.encoder, each.timeline, job.encoder.screen(each.timeline))
+        ]
+        assert [each.died for each in stays] == job.cohort.outcomes.astype(bool).tolist()
+        at_hours = {}
+        for hour in HOURS:
+            encoded = [job.encoder(each.timeline.at_hour(hour)) for each in stays]
+            examples = Examples(encoded, job.cohort.outcomes, [hour] * len(stays), job.encoder)
+            at_hours[hour] = replace(job, cohort=replace(job.cohort, examples=examples))
+        return job, np.array([each.encounter_id for each in stays]), at_hours
+
+    def fold(self, repeat, fold):
+        """Each model's risks for one fold. They are kept, so a stopped run goes on."""
+        if not (path := self._out / f"fold-{repeat}-{fold}.npz").exists():
+            job, ids, at_hours = self._prepared
+            judged = job.cohort.folds(FOLDS, 1000 + repeat) == fold
+            job = replace(job, cohort=job.cohort.part(~judged), seed=repeat * FOLDS + fold)
+            risks = {f"trees {hour}": self._trees.risks(ids[~judged], ids[judged], hour) for hour in HOURS}
+            for method in METHODS:
+                own = replace(job, method=method, recipe=load_recipe("default", "mortality", method))
+                weights, generators = fit(own, MEMBERS, None, lambda _: None), [np.random.default_rng(0)]
+                drawn = [sample(weights, generators) for _ in range(1 if method == "ensemble" else DRAWS)]
+                for hour, asked in at_hours.items():
+                    logits = np.concatenate([death_logits(each, asked, np.flatnonzero(judged)) for each in drawn])
+                    risks[f"{method} {hour}"] = expit(logits).mean(axis=0)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            np.savez(path, died=at_hours[HOURS[0]].cohort.outcomes[judged] == 1, **risks)
+        return np.load(path)
+
+    def rows(self, repeats):
+        """Means over folds. The interval is Nadeau and Bengio's, which allows for the folds' shared training stays."""
+        folds = [self.fold(*each) for each in product(range(repeats), range(FOLDS))]
+        yield "Hour", "Model", *(f"{name}, and less the trees'" for name in ("AUC-ROC", "AUC-PR", "NLL")), "Folds won"
+        for hour in HOURS:
+            found = {}
+            for name in ("trees", *METHODS):
+                each_fold = (BinaryMetrics(fold[f"{name} {hour}"], fold["died"])() for fold in folds)
+                found[name] = np.array([[each[metric] for metric in METRICS] for each in each_fold])
+            yield hour, "trees", *(f"{each:.3f}" for each in found["trees"].mean(axis=0)), ""
+            for name in METHODS:
+                gain = found[name] - found["trees"]
+                error = np.sqrt((1 / len(folds) + 1 / (FOLDS - 1)) * gain.var(axis=0, ddof=1))
+                margin = student_t.ppf(0.975, len(folds) - 1) * error
+                columns = zip(found[name].mean(axis=0), gain.mean(axis=0), margin, strict=True)
+                won = ", ".join(map(str, (gain * [1, 1, -1] > 0).sum(axis=0)))
+                yield hour, name, *("{:.3f}, {:+.3f} ± {:.3f}".format(*each) for each in columns), won
