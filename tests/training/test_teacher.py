@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import lightgbm
 import numpy as np
 import pytest
 import scipy.sparse
@@ -12,6 +13,7 @@ import made_up
 from wardcast_training import fitting, training
 from wardcast_training.distilling import spread
 from wardcast_training.distilling.additive import fit_additive
+from wardcast_training.distilling.forest import Forest, columns_of
 from wardcast_training.distilling.mixing import mix
 from wardcast_training.distilling.student import TaughtLessons
 from wardcast_training.distilling.teacher import Teacher, bootstrapped
@@ -83,12 +85,28 @@ def test_the_teacher_ranks_stays_that_it_gave_no_weight(job):
 
 def test_the_trees_read_a_larger_value_as_larger_and_an_absent_one_as_zero(job, cohort):
     columns = list(dict.fromkeys((token.source, token.aspect) for token in job.encoder.tokens["context"]))
-    table = job.material.questions(job.cohort.slots[:, 0]).places
+    table = job.material.questions(job.cohort.slots[:, 0]).columns.T
     stays = [each.timeline for each in cohort.stays("train")]
     ages = np.array([each.context.age for each in stays])
     assert (np.diff(table[np.argsort(ages), columns.index(("age", ""))]) >= -1e-6).all()
     ventilated = ["MechVent" in each.events.code for each in stays]
     assert (table[:, columns.index(("MechVent", "last"))] > 0).tolist() == ventilated
+
+
+@pytest.mark.parametrize("settings", [{}, {"extra_trees": True}, {"min_data_in_leaf": 5000}])
+def test_the_forest_answers_as_lightgbm_does(settings):
+    generator = np.random.default_rng(0)
+    table = generator.uniform(1, 6, (3000, 6)).round(1).astype(np.float32)
+    table[generator.random(table.shape) < [0, 0.1, 0.3, 0.6, 0.9, 0.5]] = 0
+    table[:, 5] = table[:, 5] > 0
+    died = generator.random(3000) < expit(table[:, 0] - table[:, 1] + 2 * (table[:, 2] == 0) - table[:, 5] - 1)
+    settings = {"objective": "binary", "num_leaves": 12, "zero_as_missing": True, "verbose": -1, **settings}
+    booster = lightgbm.train(
+        settings | {"num_threads": 1, "feature_pre_filter": False}, lightgbm.Dataset(table, died), 40
+    )
+    # Also absent where training always had it.
+    table[::7, 0] = 0
+    assert Forest(booster)(columns_of(table)) == pytest.approx(booster.predict(table, raw_score=True), abs=1e-5)
 
 
 def test_the_additive_fit_is_ridge_logistic_regression():

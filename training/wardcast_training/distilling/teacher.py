@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from wardcast.encoding import Encoder
 from wardcast_training.distilling.additive import fit_additive, smooth_basis
+from wardcast_training.distilling.forest import MOST_LEAVES, Forest, columns_of
 from wardcast_training.distilling.layout import Inputs, Layout
 from wardcast_training.examples import SLOTS_AT_THE_END, Cohort
 
@@ -19,8 +20,6 @@ ROWS_TOGETHER = 512
 END_SHARE = 0.9
 # A stay's cuts are near copies of each other, so each teacher takes this many of them.
 CUTS_TAKEN = 3
-# Up to this many features, the trees read a dense table, which is quicker.
-FEW_FEATURES = 2000
 _BINNING = {"max_bin": 31, "zero_as_missing": True, "feature_pre_filter": False, "num_threads": 1, "verbose": -1}
 
 
@@ -59,25 +58,22 @@ class Questions(NamedTuple):
     """Stays to label. `progress` runs from 0 at admission to 1 at the end of the window."""
 
     inputs: Inputs
-    places: Any
+    columns: Float[np.ndarray, "2*features examples"]
     progress: Float[np.ndarray, " examples"]
 
     @classmethod
     def of(cls, layout: Layout, inputs: Inputs, progress: np.ndarray) -> "Questions":
-        places = layout.places(inputs)
-        dense = places.shape[1] <= FEW_FEATURES
-        return cls(inputs, places.toarray() if dense else scipy.sparse.csr_matrix(places), progress)
+        return cls(inputs, columns_of(layout.places(inputs).toarray()), progress)
 
 
 @dataclass(frozen=True)
 class _Pair:
-    trees: Any
+    trees: Forest
     token_weights: Float[np.ndarray, " tokens"]
     intercept: float
 
     def logits(self, asked: Questions) -> np.ndarray:
-        of_trees = self.trees.predict(asked.places, raw_score=True, num_threads=1)
-        mean: np.ndarray = (of_trees + asked.inputs @ self.token_weights + self.intercept) / 2
+        mean: np.ndarray = (self.trees(asked.columns) + asked.inputs @ self.token_weights + self.intercept) / 2
         return mean
 
 
@@ -142,7 +138,7 @@ def _fit_pair(
     settings = {
         "objective": "binary",
         "learning_rate": 13.5 / max(trees, 70),
-        "num_leaves": 12,
+        "num_leaves": MOST_LEAVES,
         "extra_trees": True,
         # These limits count stays, not their cuts.
         "min_data_in_leaf": round(min(30, stays / 8) * per_stay),
@@ -159,4 +155,4 @@ def _fit_pair(
     booster = lightgbm.train(settings | _BINNING, data, trees)
     died = material.cohort.examples.labels[examples]
     coefficients, intercept = fit_additive(material.terms[rows], died, weights / per_stay, centre)
-    return _Pair(booster, (material.basis @ coefficients).astype(np.float32), intercept)
+    return _Pair(Forest(booster), (material.basis @ coefficients).astype(np.float32), intercept)

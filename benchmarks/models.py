@@ -1,0 +1,192 @@
+"""The mortality tables of docs/models.md and docs/uncertainty.md. All that it trains is kept, so a stopped run goes on.
+
+OMP_NUM_THREADS=1 python benchmarks/models.py PHYSIONET TREES.py --out work/models [--only cv|held-out|uncertainty]
+"""
+
+import argparse
+import subprocess
+import sys
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+from cross_validation import HOURS, METHODS, CrossValidation, Trees
+
+from wardcast.bundle import Bundle
+from wardcast.metrics import BinaryMetrics
+from wardcast.scoring import Model
+from wardcast_training.dataset import Dataset
+from wardcast_training.evaluation import away, probes, unseen
+from wardcast_training.evaluation.accuracy import Resampling, compare
+from wardcast_training.evaluation.agreement import measure_agreement
+from wardcast_training.evaluation.deferral import measure_deferral
+from wardcast_training.evaluation.predictions import predict
+from wardcast_training.evaluation.retraining import measure_retraining
+
+BAYESIAN, ENSEMBLE = METHODS
+LEFT_OUT_UNIT = "CSRU"
+PROBED = 300
+RESAMPLING = Resampling()
+# Each bundle's method, members and other flags. No two share a seed, so none shares a teacher.
+BUNDLES = {
+    BAYESIAN: (BAYESIAN, 200),
+    ENSEMBLE: (ENSEMBLE, 100),
+    "twin": (ENSEMBLE, 100),
+    f"{BAYESIAN}-resample-1": (BAYESIAN, 200, "--resample"),
+    f"{BAYESIAN}-resample-2": (BAYESIAN, 200, "--resample"),
+    f"{ENSEMBLE}-resample-1": (ENSEMBLE, 10, "--resample"),
+    f"{ENSEMBLE}-resample-2": (ENSEMBLE, 10, "--resample"),
+    f"{BAYESIAN}-without": (BAYESIAN, 200, "--without-unit", LEFT_OUT_UNIT),
+    f"{ENSEMBLE}-without": (ENSEMBLE, 20, "--without-unit", LEFT_OUT_UNIT),
+}
+
+
+def wardcast(*words):
+    subprocess.run([sys.executable, "-m", "wardcast", *map(str, words)], check=True, stdout=sys.stderr)
+
+
+def shown(estimate, form=".3f"):
+    if estimate.value is None or estimate.low is None:
+        return "undefined" if estimate.value is None else f"{estimate.value:{form}}"
+    return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"
+
+
+def print_table(title, rows):
+    heading, *body = rows
+    print(f"\n{title}\n")
+    for row in (heading, ["---"] * len(heading), *body):
+        print("|", " | ".join(map(str, row)), "|", flush=True)
+
+
+class Study:
+    """Trained on set A, and judged on set B."""
+
+    def __init__(self, dataset, trees, out):
+        self.dataset, self.trees, self.out = dataset, trees, out
+        self.model, self.made = cache(self.model), cache(self.made)
+
+    @cached_property
+    def stays(self):
+        return list(self.dataset.stays("held_out"))
+
+    def model(self, name):
+        method, members, *flags = BUNDLES[name]
+        if not (folder := self.out / name).exists():
+            flags += ["--method", method, "--members", members, "--seed", list(BUNDLES).index(name)]
+            wardcast("train", self.dataset.folder, *flags, "--out", folder)
+        return Model(name, Bundle.read(folder))
+
+    def made(self, name, hour=HOURS[0]):
+        return predict(self.model(name), self.stays, hour)
+
+    def accuracy(self):
+        """On every stay, as the trees are. One with too little data for a score gets set A's death rate."""
+        names = {"auc_roc": "AUC-ROC", "auc_pr": "AUC-PR", "nll": "NLL", "event_1": "Event 1"}
+        yield "Hour", "Model", *names.values(), "ECE", "Expected deaths", "Recall"
+        ids, died = [each.encounter_id for each in self.stays], np.array([each.died for each in self.stays])
+        fitted = self.dataset.encounters.filter(self.dataset.encounters["split"] != "held_out")["encounter_id"].sort()
+
+        def measures(risk):
+            metrics = BinaryMetrics(risk, died)
+            return lambda sample=None: metrics(sample) | {"event_1": metrics.event_1(sample)}
+
+        def row(risk):
+            found = measures(risk)()
+            return *(f"{found[name]:.3f}" for name in (*names, "ece")), f"{risk.sum():.0f}"
+
+        for hour in HOURS:
+            of_trees = self.trees.risks(fitted, ids, hour)
+            yield hour, "trees", *row(of_trees), ""
+            for method in METHODS:
+                made, prevalence = self.made(method, hour), self.model(method).manifest.data.prevalence
+                scored = dict(zip(made.encounter_ids, made.mean[:, 1], strict=True))
+                risk = np.array([scored.get(each, prevalence) for each in ids])
+                yield hour, method, *row(risk), f"{(made.positive_fraction[made.died] >= 0.5).sum() / died.sum():.3f}"
+                gain = compare(measures(risk), measures(of_trees), len(ids), RESAMPLING).difference
+                yield "", "less the trees'", *(shown(gain[name], "+.3f") for name in names), "", "", ""
+
+    def stand_in(self):
+        yield "Against", "Spearman within deciles", "Ceiling", "Share of it", "Ratio of median logit stds"
+        for one, other in ((ENSEMBLE, "twin"), ("twin", ENSEMBLE)):
+            found = measure_agreement(BAYESIAN, one, self.made(BAYESIAN), self.made(one), self.made(other))
+            correlations = (shown(each, ".2f") for each in (found.logit_std_within_deciles, found.ceiling))
+            yield one, *correlations, f"{found.share_of_ceiling:.0%}", f"{found.logit_std_ratio:.2f}"
+
+    def retraining(self, method):
+        retrained = [self.made(name) for name in BUNDLES if name.startswith(f"{method}-resample")]
+        return measure_retraining(self.made(method), retrained, RESAMPLING)
+
+    def flips(self):
+        yield "Model", "Agreement from", "Patients", "Decisions that flip"
+        for method in METHODS:
+            for level in self.retraining(method).levels:
+                yield method, level.lowest, f"{level.share:.0%}", shown(level.flipped, ".2%")
+
+    def selection(self):
+        yield "Loss", "Model", "Kept", "By agreement", "By distance", "Difference"
+        for method in METHODS:
+            errors = measure_deferral(self.made(method).with_outcome(), RESAMPLING)
+            for loss, found in (("flips", self.retraining(method).selection), ("errors", errors)):
+                tenths = [each for each in found.points if round(each.coverage, 3) in (0.5, 0.8, 0.9, 1)]
+                for point in sorted([found.at_sure, *tenths], key=lambda each: each.coverage):
+                    values = (f"{each.value:.2%}" for each in (point.by_agreement, point.by_distance))
+                    yield loss, method, f"{point.coverage:.0%}", *values, shown(point.difference, "+.2%")
+
+    def unfamiliar(self):
+        yield "Model", "Patients", "Logit std", "Of the rest", "Ratio", "At equal risk"
+        for method in METHODS:
+            groups = {}
+            for label, name in (("never trained on", f"{method}-without"), ("trained on", method)):
+                units = unseen.by_care_unit(self.model(name), self.made(name), self.dataset.encounters, RESAMPLING)
+                groups[f"{LEFT_OUT_UNIT}, {label}"] = next(each for each in units if each.name == LEFT_OUT_UNIT)
+            groups["With a rare input"] = unseen.rare_inputs(
+                self.model(method), self.made(method), self.stays, RESAMPLING
+            )
+            for label, group in groups.items():
+                each = group.contrast
+                ratios = (shown(ratio, ".2f") for ratio in (each.ratio, each.ratio_at_equal_risk))
+                yield method, label, f"{each.logit_std:.2f}", f"{each.logit_std_of_rest:.2f}", *ratios
+
+    def altered(self):
+        yield "Model", "Change", "Risk", "Mean shift", "95th percentile", "Decisions that flip", "Logit std, times"
+        for method in METHODS:
+            model, stays = (
+                self.model(method),
+                probes.sample_stays(self.stays, self.made(method).encounter_ids, PROBED, 0),
+            )
+            moved = away.away_from_home(model, stays, HOURS[0], RESAMPLING)
+            shifts = {name: getattr(moved, name) for name in ("half_as_often", "twice_as_often", "respiratory_rate")}
+            planted = probes.plant_extremes(model, stays, HOURS[0], RESAMPLING)
+            for label, each in (shifts | {f"{each.code} {each.value:g}": each.shift for each in planted}).items():
+                sizes = (f"{size:.1%}" for size in (each.absolute_change.value, each.p95_change, each.flipped.value))
+                risk = f"{each.risk_before:.1%} to {each.risk_after:.1%}"
+                yield method, label.replace("_", " "), risk, *sizes, f"{each.logit_std_ratio.value:.2f}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("physionet", type=Path, help="the folder of sets A and B")
+    parser.add_argument("trees", type=Path, help=Trees.__doc__)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--only", choices=("cv", "held-out", "uncertainty"))
+    parser.add_argument("--repeats", type=int, default=2, help="of the cross-validation")
+    options = parser.parse_args()
+    if not (folder := options.out / "ab").exists():
+        wardcast("prepare", "physionet2012", options.physionet, "--train", "a", "--held-out", "b", "--out", folder)
+    dataset, trees = Dataset(folder), Trees(options.trees, options.physionet)
+    study = Study(dataset, trees, options.out)
+    for part, title, rows in (
+        ("cv", "Cross-validation in set A", CrossValidation(dataset, trees, options.out / "cv").rows(options.repeats)),
+        ("held-out", "Set B", study.accuracy()),
+        ("uncertainty", "The Bayesian model as a stand-in", study.stand_in()),
+        ("uncertainty", "Flips after retraining", study.flips()),
+        ("uncertainty", "Agreement against distance from the threshold", study.selection()),
+        ("uncertainty", "Unfamiliar patients", study.unfamiliar()),
+        ("uncertainty", "Altered records", study.altered()),
+    ):
+        if options.only in (None, part):
+            print_table(title, rows)
+
+
+if __name__ == "__main__":
+    main()
