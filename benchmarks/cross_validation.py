@@ -72,6 +72,7 @@ class CrossValidation:
         if not (path := self._out / f"fold-{repeat}-{fold}.npz").exists():
             job, ids, at_hours = self._prepared
             judged = job.cohort.folds(FOLDS, 1000 + repeat) == fold
+            died = job.cohort.outcomes[judged] == 1
             job = replace(job, cohort=job.cohort.part(~judged), seed=repeat * FOLDS + fold)
             risks = {f"trees {hour}": self._trees.risks(ids[~judged], ids[judged], hour) for hour in HOURS}
             for method in METHODS:
@@ -82,7 +83,7 @@ class CrossValidation:
                     logits = np.concatenate([death_logits(each, asked, np.flatnonzero(judged)) for each in drawn])
                     risks[f"{method} {hour}"] = expit(logits).mean(axis=0)
             path.parent.mkdir(parents=True, exist_ok=True)
-            np.savez(path, died=at_hours[HOURS[0]].cohort.outcomes[judged] == 1, **risks)
+            np.savez(path, died=died, **risks)
         return np.load(path)
 
     def rows(self, repeats):
