@@ -12,6 +12,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import made_up
+from wardcast.errors import InvalidInput
 from wardcast.manifest import Reference
 from wardcast_service.audits import jobs
 from wardcast_service.audits.drift import measure_period
@@ -197,6 +198,26 @@ def test_a_bad_question_is_a_422_that_names_the_field(client, score):
         reply = client.get(f"{URL}?{query}")
         assert (reply.status_code, reply.json()["errors"][0]["field"]) == (422, query.partition("=")[0])
     assert "Did you mean `gender`?" in reply.json()["detail"]
+
+
+@pytest.mark.parametrize("by", ["ethnicity", "care_unit", "payer", "payer,gender"])
+def test_no_text_that_few_patients_share_is_in_an_audit(score, audit, by):
+    def send(patient, text, **more):
+        context = {"age": 71, "gender": "female", "ethnicity": text, "care_unit": text}
+        score(patient, context=context, audit={"payer": text, f"key {text}": "x"}, **more)
+
+    for at, patient in enumerate(ELEVEN):
+        send(patient, "Common")
+        send("one patient", "MRN-7", encounter_id=f"stay {at}")
+        if at:
+            send(f"q{at}", "MRN-10")
+    result = audit(by=by)
+    names = [(group.group.removesuffix(" × female"), group.encounters) for group in result.groups]
+    assert names == [("Common", 11), ("rare values", 21)]
+    assert result.attributes[-2:] == ["key Common", "payer"]
+    with pytest.raises(InvalidInput, match="Fewer than 11") as refusal:
+        audit(by="key MRN-7")
+    assert "MRN" not in str(refusal.value) + "".join(render(result, each) for each in ("json", "csv", "html", "table"))
 
 
 def test_a_groups_name_stays_text_in_every_format(score, audit, command, tmp_path):

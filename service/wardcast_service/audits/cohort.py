@@ -1,5 +1,6 @@
 """The encounters of a subgroup audit, as columns."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,14 +15,17 @@ from wardcast.manifest import Manifest
 from wardcast.names import Task
 from wardcast.records import printable, suggestion
 from wardcast.scoring import TOP_CLASSES
-from wardcast.subgroups import Attribute, Groups, assign
-from wardcast_service.audits.suppression import Mask
+from wardcast.subgroups import SMALLEST_GROUP, UNKNOWN, Attribute, Groups, assign
+from wardcast_service.audits.suppression import Mask, is_few
 from wardcast_service.outcomes.tables import outcomes
 from wardcast_service.predictions.packing import unpack_floats
 from wardcast_service.predictions.tables import predictions
 
 ATTRIBUTES: tuple[str, ...] = get_args(Attribute)
 MOST_GROUPS = 100
+RARE = "rare values"
+# Their groups are named by wardcast. Any other's name is a sender's text, and may be a patient's.
+_FIXED_NAMES = ("gender", "age", "length_of_stay")
 
 
 @dataclass(frozen=True)
@@ -91,17 +95,34 @@ def build_cohort(rows: Sequence[Row[Any]], task: Task, manifests: dict[str, Mani
 
 
 def audit_keys(rows: Sequence[Row[Any]]) -> list[str]:
-    return sorted({key for audit in _values(rows, "audit") if audit for key in audit} - set(ATTRIBUTES))
+    """Only those that enough patients share: a key is a sender's text too."""
+    holders = defaultdict(set)
+    for patient, audit in zip(_values(rows, "patient_id"), _values(rows, "audit"), strict=True):
+        for key in audit or ():
+            holders[key].add(patient)
+    return sorted(key for key, patients in holders.items() if not is_few(len(patients)) and key not in ATTRIBUTES)
 
 
 def group_rows(rows: Sequence[Row[Any]], by: Sequence[str]) -> Groups:
     """By what was known at the landmark score. Two attributes are crossed."""
-    parts = [assign(name, _attribute(rows, name)) for name in by]
+    parts = [_named_groups(rows, name) for name in by]
     pairs, index = np.unique(np.stack([part.index for part in parts], axis=1), axis=0, return_inverse=True)
     if len(pairs) > MOST_GROUPS:
         raise InvalidInput.at("by", f"It makes more than {MOST_GROUPS} groups. Choose a coarser attribute.")
     names = (" × ".join(part.names[at] for part, at in zip(parts, pair, strict=True)) for pair in pairs)
     return Groups(tuple(names), index.ravel())
+
+
+def _named_groups(rows: Sequence[Row[Any]], name: str) -> Groups:
+    """Values that few patients share become one group, which names none of them."""
+    groups = assign(name, _attribute(rows, name))
+    if name in _FIXED_NAMES:
+        return groups
+    holders = defaultdict(set)
+    for patient, at in zip(_values(rows, "patient_id"), groups.index.tolist(), strict=True):
+        holders[at].add(patient)
+    shown = [RARE if each != UNKNOWN and is_few(len(holders[at])) else each for at, each in enumerate(groups.names)]
+    return assign(name, [shown[at] for at in groups.index])
 
 
 def _attribute(rows: Sequence[Row[Any]], name: str) -> list[Any]:
@@ -111,7 +132,9 @@ def _attribute(rows: Sequence[Row[Any]], name: str) -> list[Any]:
         return _values(rows, name)
     if rows and name not in (keys := audit_keys(rows)):
         known = [*ATTRIBUTES, *map(printable, keys[:50])]
-        raise InvalidInput.at("by", f"No encounter has it.{suggestion(name, known)} Known: {', '.join(known)}.")
+        raise InvalidInput.at(
+            "by", f"Fewer than {SMALLEST_GROUP} patients have it.{suggestion(name, known)} Known: {', '.join(known)}."
+        )
     return [audit and audit.get(name) for audit in _values(rows, "audit")]
 
 
