@@ -18,6 +18,7 @@ from wardcast_service.dashboard.routes import router as dashboard
 from wardcast_service.encounters.routes import router as encounters
 from wardcast_service.fhir.assessments import operation_outcome
 from wardcast_service.fhir.routes import router as fhir
+from wardcast_service.health.probes import Probes
 from wardcast_service.health.routes import router as health
 from wardcast_service.models.routes import router as models
 from wardcast_service.outcomes.routes import router as outcomes
@@ -69,6 +70,7 @@ def create_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     app.state.gate = Gate(service.settings, service.database)
+    app.state.probes = Probes(service)
     for router in ROUTERS:
         app.include_router(router)
     openapi.complete_openapi(app, lambda: service.catalogue)

@@ -110,9 +110,12 @@ def test_a_full_disk_under_sqlite_gives_503_and_no_score(client, count, database
     resource.setrlimit(resource.RLIMIT_FSIZE, (Path(f"{database_location}-wal").stat().st_size + 20_000, limits[1]))
     try:
         refused = [status(client, patient_id=patient) for patient in "ab"]
+        probed = client.get("/health/ready").status_code, "wardcast_database_up 0" in client.get("/metrics").text
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (refused, count("predictions"), count("encounters")) == ([503, 503], 1, 1)
+    assert probed == (503, True)
+    assert (client.get("/health/ready").status_code, count("inputs")) == (200, 1)
     assert (status(client), count("predictions")) == (201, 2)
     assert count("pragma_integrity_check WHERE integrity_check = 'ok'") == 1
 
@@ -122,12 +125,14 @@ def test_a_commit_that_postgresql_refuses_for_a_full_disk_gives_503_and_no_score
     with service.database.writing() as connection:
         connection.exec_driver_sql(
             "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';"
-            "CREATE CONSTRAINT TRIGGER no_room AFTER INSERT ON replies INITIALLY DEFERRED "
+            "CREATE CONSTRAINT TRIGGER no_room AFTER INSERT ON inputs INITIALLY DEFERRED "
             "FOR EACH ROW EXECUTE FUNCTION no_room()"
         )
     assert (status(client), count("predictions"), count("inputs")) == (503, 0, 0)
+    assert client.get("/health/ready").status_code == 503
     with service.database.writing() as connection:
-        connection.execute(text("DROP TRIGGER no_room ON replies"))
+        connection.execute(text("DROP TRIGGER no_room ON inputs"))
+    assert (client.get("/health/ready").status_code, count("inputs")) == (200, 0)
     assert (status(client), count("predictions")) == (201, 1)
 
 

@@ -10,6 +10,7 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
 from wardcast_service.errors import DatabaseUnavailable, NotReady
+from wardcast_service.health.writes import WriteWatch
 from wardcast_service.state import Service
 
 Result = TypeVar("Result")
@@ -34,6 +35,7 @@ class SharedCall(Generic[Result]):
 class Probes:
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._writes = WriteWatch(service.database)
         self._obstacle = SharedCall(self._find_obstacle)
         self.exposition = SharedCall(self._expose)
 
@@ -41,9 +43,13 @@ class Probes:
         if obstacle := await self._obstacle():
             raise NotReady(obstacle)
 
+    def _check_database(self) -> None:
+        self._service.database.check()
+        self._writes.check()
+
     def _find_obstacle(self) -> str | None:
         try:
-            self._service.database.check()
+            self._check_database()
         except DatabaseUnavailable as error:
             return str(error)
         return self._service.rollout.obstacle()
@@ -52,12 +58,12 @@ class Probes:
         service, drift, database_up = self._service, b"", False
         # The other metrics matter most while the database is down.
         with suppress(DatabaseUnavailable):
-            service.database.check()
+            self._check_database()
             database_up = True
             with service.database.reading() as connection:
                 drift = service.drift_gauges.exposition(connection)
         state = [
-            GaugeMetricFamily("wardcast_database_up", "The database answers.", database_up),
+            GaugeMetricFamily("wardcast_database_up", "The database answers, and takes writes.", database_up),
             GaugeMetricFamily("wardcast_ready", "As /health/ready.", database_up and not service.rollout.obstacle()),
         ]
         return generate_latest(_Scrape([*service.monitor.collect(), *state])) + drift

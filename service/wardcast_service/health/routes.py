@@ -5,16 +5,13 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from wardcast.records import Record
-from wardcast_service.dependencies import ServiceDep
 from wardcast_service.health.probes import Probes
 from wardcast_service.openapi import problem_responses
 
 router = APIRouter(tags=["health"])
 
 
-async def _probes(request: Request, service: ServiceDep) -> Probes:
-    if not hasattr(request.app.state, "probes"):
-        request.app.state.probes = Probes(service)
+async def _probes(request: Request) -> Probes:
     probes: Probes = request.app.state.probes
     return probes
 
@@ -34,7 +31,7 @@ async def live() -> Health:
 
 @router.get("/health/ready", responses=problem_responses(503))
 async def ready(probes: ProbesDep) -> Health:
-    """A model is in service and the database answers."""
+    """A model is in service and the database answers and takes writes."""
     await probes.check_ready()
     return Health(status="ready")
 
