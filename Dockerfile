@@ -55,7 +55,8 @@ HEALTHCHECK --interval=10s --timeout=10s --start-period=60s CMD ["python", "/opt
 CMD ["serve"]
 
 FROM runtime AS train
-# LightGBM's wheel needs OpenMP.
+# LightGBM's wheel needs OpenMP. Debian drops a version once it is patched, so a pin would break the build.
+# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends libgomp1 \
     && rm -rf /var/lib/apt/lists/*

@@ -40,6 +40,8 @@ BAD = [
     (b'{"patient_id": 42, "encounter_id": "e", "events": []}', JSON, 422, "patient_id: Expected text"),
     (b'{"patient_id": "p", "encounter_id": "e", "events": [], "sample": 2}', JSON, 422, "Did you mean `samples`?"),
     (b"[" * 100_000, JSON, 422, "nested deeper"),
+    (b"{%s}" % b",".join(b'"%d": 0' % at for at in range(1001)), JSON, 422, "limit of 1,000 fields"),
+    (b"{%s}" % b",".join(b'"%d": 0' % at for at in range(1000)), JSON, 422, "patient_id"),
     (b" " * (16 * 2**20 + 1), JSON, 413, "16,777,216 bytes"),
     (gzip.compress(b" " * (16 * 2**20 + 1)), GZIP, 413, "16,777,216 bytes"),
     (gzip.compress(with_value("80"))[:-12], GZIP, 400, "gzip data is damaged"),
