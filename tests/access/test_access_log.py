@@ -83,6 +83,8 @@ def test_the_same_patients_are_stored_once_and_pruning_keeps_what_is_recent(star
         connection.execute(update(access_log).values(at=datetime(2001, 1, 1, tzinfo=UTC)))
     client.get("/v1/worklist"), client.get("/v1/worklist")
     assert run("access-log", "prune", "--before", "365d").stdout == "Entries deleted: 3\n"
-    assert sorted(each["patient_id"] for each in entries()) == ["0042", "0042", "0043", "0043"]
+    *kept, pruning = entries()
+    assert (pruning["caller"], "prune --before" in pruning["action"]) == ("command", True)
+    assert sorted(each["patient_id"] for each in kept) == ["0042", "0042", "0043", "0043"]
     with store.reading() as connection:
         assert connection.scalar(select(func.count()).select_from(access_subjects)) == 2

@@ -178,3 +178,14 @@ def test_the_python_client_sends_its_key_and_never_repeats_it(key, start):
     with pytest.raises(ValueError, match="Give it alone") as refusal:
         wardcast.Client(key=f"Bearer {secret}")
     assert secret not in str(refusal.value)
+
+
+def test_an_address_that_keeps_failing_is_limited_but_no_valid_key_with_it(key, start, monkeypatch):
+    monkeypatch.setattr("wardcast_service.access.guard.REFUSALS_A_MINUTE", 2)
+    monkeypatch.setattr("wardcast_service.access.guard.HOLD_SECONDS", 0)
+    read, client = key("read"), start()
+    senders = (read, {}, {"Authorization": "Bearer wrong"}, {"Cookie": "wardcast=wrong"}, read)
+    answers = [client.get(URL, headers=each) for each in senders]
+    assert [each.status_code for each in answers] == [200, 401, 401, 429, 200]
+    assert int(answers[3].headers["retry-after"]) > 0
+    assert TestClient(client.app, client=("192.0.2.1", 1)).get(URL).status_code == 401

@@ -17,6 +17,7 @@ WHO_GETS_IN = {
     "GET /": ANYONE,
     "GET /dashboard/{name}": ANYONE,
     "GET /dashboard/status": ANYONE,
+    "PATCH /dashboard/session": HOLDERS,
     "DELETE /dashboard/session": ANYONE,
     "POST /dashboard/session": READ | PREDICT | AUDIT,
     "GET /docs": ANYONE,

@@ -51,10 +51,10 @@ def test_only_the_dashboards_own_pages_can_use_the_cookie_and_only_for_what_they
 
 
 def test_a_session_ends_when_its_time_is_up_or_its_key_is_revoked(key, store, start, run):
-    read, client, before = key("read"), start(session_hours=2), datetime.now(UTC)
+    read, client, before = key("read"), start(session_hours=2, session_idle_minutes=0), datetime.now(UTC)
     client.post(SESSION, headers=read)
     ends = datetime.fromisoformat(client.get("/dashboard/status").json()["viewer"]["expires_at"])
-    assert before <= ends - timedelta(hours=2) <= datetime.now(UTC)
+    assert before.replace(microsecond=0) <= ends - timedelta(hours=2) <= datetime.now(UTC)
     with store.writing() as connection:
         connection.execute(update(dashboard_sessions).values(expires_at=before))
     assert client.get(URL).status_code == 401
@@ -62,3 +62,26 @@ def test_a_session_ends_when_its_time_is_up_or_its_key_is_revoked(key, store, st
     assert client.get(URL).status_code == 200
     run("keys", "revoke", "read")
     assert (client.get(URL).status_code, client.get("/dashboard/status").json()["viewer"]) == (401, None)
+
+
+@pytest.mark.both_databases
+def test_only_a_persons_activity_keeps_a_session_and_never_past_its_hours(key, store, start):
+    def minutes_left():
+        ends = datetime.fromisoformat(client.get("/dashboard/status").json()["viewer"]["expires_at"])
+        return round((ends - datetime.now(UTC)) / timedelta(minutes=10)) * 10
+
+    def leave(minutes):
+        with store.writing() as connection:
+            ends = datetime.now(UTC) + timedelta(minutes=minutes)
+            connection.execute(update(dashboard_sessions).values(expires_at=ends))
+
+    read, client, lenient = key("read"), start(), start(session_idle_minutes=24 * 60)
+    secret = client.post(SESSION, headers=read).cookies["wardcast"]
+    assert minutes_left() == 30
+    leave(10)
+    assert (client.get(URL).status_code, minutes_left()) == (200, 10)
+    assert (client.patch(SESSION, headers=OWN).status_code, minutes_left()) == (204, 30)
+    answers = [lenient.patch(SESSION, headers=OWN | {"Cookie": f"wardcast={each}"}) for each in (secret, f"{secret}0")]
+    assert ([each.status_code for each in answers], minutes_left()) == ([204, 401], 12 * 60)
+    leave(0)
+    assert [client.patch(SESSION, headers=OWN).status_code, client.get(URL).status_code] == [401, 401]

@@ -1,8 +1,10 @@
 from datetime import UTC, datetime
 
 import pytest
+from sqlalchemy import select, update
 
 from wardcast_service.access.keys import create_key, revoke_key
+from wardcast_service.access.tables import dashboard_sessions
 from wardcast_service.database import opened
 
 
@@ -49,3 +51,31 @@ def test_a_viewer_signs_in_sees_what_their_scopes_allow_and_is_put_out_by_a_revo
         revoke_key(connection, "<b>audit", datetime.now(UTC))
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
     assert not [url for url in urls if "wardcast_" in url]
+
+
+def test_a_touch_keeps_the_session_and_the_page_and_an_idle_one_is_cleared(site, store, page, expect):
+    def ends():
+        with store.reading() as connection:
+            return connection.scalar(select(dashboard_sessions.c.expires_at))
+
+    site.score(display={"label": "Made-up Person"})
+    with store.writing() as connection:
+        _, key = create_key(connection, "nurse", ["read"], datetime.now(UTC))
+    site.start()
+    page.goto(site.url)
+    page.get_by_label("Key or access token").fill(key)
+    page.get_by_role("button", name="Sign in").click()
+    (patient := page.get_by_role("link", name="Made-up Person")).focus()
+    first = ends()
+    with page.expect_response(lambda reply: reply.request.method == "PATCH"):
+        page.keyboard.press("Shift")
+    assert (touched := ends()) > first
+    for _ in range(2):
+        with page.expect_response("**/dashboard/status"):
+            page.clock.fast_forward(5000)
+    expect(patient).to_be_focused()
+    assert ends() == touched
+    with store.writing() as connection:
+        connection.execute(update(dashboard_sessions).values(expires_at=datetime.now(UTC)))
+    page.clock.fast_forward(5000)
+    expect(patient).to_have_count(0)

@@ -48,6 +48,7 @@ def test_a_model_is_recalibrated_to_a_sicker_hospital(client, wardcast, score, r
 
     report(*ids[died], died=True)
     assert "Observed over expected deaths" in wardcast("recalibrate", "--out", out).out
+    assert "wardcast recalibrate" in wardcast("access-log", "show").out
     # The held-out patients' outcomes change the report, and nothing else.
     report(*ids[held_out & died][:10], died=False)
     wardcast("recalibrate", "--out", tmp_path / "again")

@@ -11,8 +11,10 @@ from sqlalchemy import delete, select, update
 import made_up
 from wardcast.bundle import Bundle
 from wardcast.conformal import COVERAGES, Cutoffs
+from wardcast_service.models.tables import bundle_files
 from wardcast_service.predictions.store import PredictionRows
 from wardcast_service.predictions.tables import inputs, predictions, replies
+from wardcast_service.storage.purging import Purge, purge
 
 
 def replay(client, made):
@@ -117,6 +119,18 @@ def test_the_command_replays_and_a_purged_input_is_gone(client, service, predict
         connection.execute(update(predictions).values(p95=0.999))
     assert json.loads(wardcast("replay", new["id"], fails=True).out)["differences"] == ["row.p95"]
     assert count("predictions") == 2
+
+
+def test_the_command_goes_on_past_a_purge_but_not_past_a_lost_bundle(client, service, predict, wardcast, monkeypatch):
+    def purge_first(*_):
+        purge(service.database, Purge(["7"]))
+
+    predict(client, patient_id="7"), predict(client)
+    monkeypatch.setattr("wardcast_service.access.log.record_command_read", purge_first)
+    assert "1 matched, 0 did not, and 1 had been purged" in wardcast("replay", "--all").err
+    with service.database.writing() as connection:
+        connection.execute(delete(bundle_files))
+    assert "holds no bundle" in wardcast("replay", "--all", fails=True).err
 
 
 @pytest.mark.both_databases

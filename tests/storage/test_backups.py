@@ -28,8 +28,9 @@ def file(tmp_path):
 
 
 def lasting(location):
-    """Less the heartbeats, which a running service keeps writing."""
-    return rows_of(location) | {"workers": []}
+    """Less the heartbeats, which a running service keeps writing, and the commands' own entries in the log."""
+    rows = rows_of(location)
+    return rows | {"workers": [], "access_log": [each for each in rows["access_log"] if each.caller != "command"]}
 
 
 @both
@@ -118,7 +119,7 @@ def test_an_earlier_schema_is_backed_up_as_it_is_and_upgraded_on_restore(db, bla
     db("restore", file, database=new)
     assert db("upgrade", database=new).startswith("Nothing to do")
     assert db("upgrade", database=old).startswith("Upgraded from schema 0001")
-    assert rows_of(new) == rows_of(old)
+    assert lasting(new) == lasting(old)
     assert len(rows_of(new)["code_maps"]) == 1
 
 

@@ -144,7 +144,8 @@ def test_purging_inputs_changes_no_other_row(client, service, score, db, databas
     assert "Would purge 1 input " in db("purge", "--older-than", 7, "--inputs-only", "--dry-run")
     assert "Purged 1 input " in db("purge", "--older-than", 7, "--inputs-only")
     after = rows_of(database_location)
-    assert {name for name in before if before[name] != after[name]} - {"workers"} == {"inputs"}
+    assert {name for name in before if before[name] != after[name]} - {"workers"} == {"inputs", "access_log"}
+    assert [each.action for each in set(after["access_log"]) ^ set(before["access_log"])] == ["wardcast db purge"]
     assert client.get(f"/v1/predictions/{old}").status_code == 200
     assert [client.post(f"/v1/predictions/{each}/replay").status_code for each in (old, *recent)] == [410, 200, 200]
     assert "Purged 1 input " in db("purge", "--patient", "b", "--inputs-only")

@@ -116,6 +116,7 @@ def prune(
                 if not (some := log.prune(connection, end, _PRUNED_AT_ONCE)):
                     break
             deleted += some
+        log.record_command(store, f"wardcast access-log prune --before {end:%Y-%m-%dT%H:%M:%SZ}")
     typer.echo(f"Entries deleted: {deleted:,}")
 
 

@@ -15,9 +15,12 @@ from wardcast_service.access.rates import Allowances
 from wardcast_service.access.rules import ANY_SCOPE, RULES, UNLISTED, Rule
 from wardcast_service.access.visits import Visit
 from wardcast_service.cds_hooks.origins import is_cds_hooks
-from wardcast_service.errors import Forbidden
+from wardcast_service.errors import Forbidden, RateLimited, Unauthorized
 from wardcast_service.loopback import refuse_other_machines
 from wardcast_service.state import Service
+
+REFUSALS_A_MINUTE = 600
+HOLD_SECONDS = 1
 
 
 class Guard:
@@ -27,12 +30,28 @@ class Guard:
         self._service = service
         self._gate = gate
         self._allowances = Allowances(service.settings.rate_limit)
+        self._refusals = Allowances(REFUSALS_A_MINUTE)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             if scope["type"] == "lifespan":
                 await self._app(scope, receive, send)
             return
+        try:
+            await self._serve(scope, receive, send)
+        except Unauthorized:
+            await self._count_refusal(Request(scope))
+            raise
+
+    async def _count_refusal(self, request: Request) -> None:
+        """Only a request that has failed is counted or held, so nobody can lock out others who share an address."""
+        try:
+            self._refusals.spend(Caller(_address(request) or "", "", frozenset()))
+        except RateLimited:
+            await anyio.sleep(HOLD_SECONDS)
+            raise RateLimited("Too many requests from this address had no valid key. Check the key.") from None
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, (action, parameters) = Request(scope), self._match(scope)
         # The router will answer 404 or 405 where nothing matches.
         rule, visit = ANY_SCOPE if action is None else RULES.get(action, UNLISTED), None

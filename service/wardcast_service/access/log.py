@@ -73,6 +73,12 @@ def record_command_read(database: Database, command: str, prediction_ids: Collec
             record_access(connection, Access("command", system_user(), command, prediction_id=each))
 
 
+def record_command(database: Database, command: str) -> None:
+    """For one that touches patients in bulk, so its entry names none."""
+    with database.writing() as connection:
+        record_access(connection, Access("command", system_user(), command))
+
+
 def search(
     connection: Connection, patient_id: str | None = None, caller: str | None = None, since: datetime | None = None
 ) -> Iterator[Entry]:

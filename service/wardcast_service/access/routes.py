@@ -1,4 +1,4 @@
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from fastapi import APIRouter, Request, Response
 
@@ -8,6 +8,7 @@ from wardcast_service.access.sessions import (
     cookie_of,
     end_session,
     load_session,
+    note_activity,
     open_session,
     set_cookie,
 )
@@ -27,12 +28,19 @@ def sign_in(request: Request, response: Response, visit: VisitDep, service: Serv
         raise Forbidden("A session cannot extend itself. Sign in with a key or a token.")
     if not visit.caller.scopes & DASHBOARD_SCOPES:
         raise Forbidden("The dashboard needs the scope read, audit or predict. Use a key or a token that has one.")
-    now = datetime.now(UTC)
     with service.database.writing() as connection:
         if earlier := cookie_of(request):
             end_session(connection, earlier)
-        secret = open_session(connection, visit.caller, now + timedelta(hours=service.settings.session_hours), now)
+        secret = open_session(connection, visit.caller, service.settings, datetime.now(UTC))
     set_cookie(request, response, secret)
+
+
+@router.patch("", status_code=204)
+def stay_signed_in(request: Request, visit: VisitDep, service: ServiceDep) -> None:
+    """The page calls it when a person touches it. Its polls do not count, or no open page would ever be idle."""
+    if visit.caller.by_cookie and (secret := cookie_of(request)):
+        with service.database.writing() as connection:
+            note_activity(connection, secret, service.settings, datetime.now(UTC))
 
 
 @router.delete("", status_code=204)

@@ -76,6 +76,7 @@ RULES: Mapping[str, Rule] = {
     "GET /v1/models/{name}/inputs": _MODELS,
     "GET /v1/code-maps/{version}": ANY_SCOPE,
     "POST /dashboard/session": ANY_SCOPE,
+    "PATCH /dashboard/session": ANY_SCOPE,
     "DELETE /dashboard/session": PUBLIC,
     "GET /dashboard/status": PUBLIC,
     "GET /dashboard/{name}": PUBLIC,

@@ -1,14 +1,15 @@
 """The dashboard's sessions: a random cookie that stands for a key or a token, so that the browser keeps neither."""
 
 import secrets
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, insert, select, update
 from starlette.requests import Request
 from starlette.responses import Response
 
 from wardcast_service.access.callers import Caller, Scope, granted
 from wardcast_service.access.keys import digest_of
+from wardcast_service.access.settings import AccessSettings
 from wardcast_service.access.tables import dashboard_sessions as sessions
 
 # All that the pages use. A cookie never changes an encounter or an outcome, whatever its key may do.
@@ -17,19 +18,31 @@ DASHBOARD_SCOPES = frozenset({Scope.read, Scope.audit, Scope.predict})
 _COOKIES = {True: "__Host-wardcast", False: "wardcast"}
 
 
-def open_session(connection: Connection, caller: Caller, until: datetime, now: datetime) -> str:
+def open_session(connection: Connection, caller: Caller, settings: AccessSettings, now: datetime) -> str:
+    """The secret ends with the latest moment that activity can keep it to. Its hash vouches for that too."""
     connection.execute(delete(sessions).where(sessions.c.expires_at <= now))
-    secret = secrets.token_hex(32)
+    last = now + timedelta(hours=settings.session_hours)
+    secret = f"{secrets.token_hex(32)}.{int(min(last, caller.expires_at or last).timestamp())}"
     row = {
         "digest": digest_of(secret),
         "key_id": caller.key_id,
         "caller": caller.id,
         "name": caller.name,
         "scopes": sorted(caller.scopes & DASHBOARD_SCOPES),
-        "expires_at": min(until, caller.expires_at or until),
+        "expires_at": _end_if_idle(secret, settings, now),
     }
     connection.execute(insert(sessions), row)
     return secret
+
+
+def note_activity(connection: Connection, secret: str, settings: AccessSettings, now: datetime) -> None:
+    running = update(sessions).where(sessions.c.digest == digest_of(secret), sessions.c.expires_at > now)
+    connection.execute(running.values(expires_at=_end_if_idle(secret, settings, now)))
+
+
+def _end_if_idle(secret: str, settings: AccessSettings, now: datetime) -> datetime:
+    last = datetime.fromtimestamp(int(secret.rpartition(".")[2]), UTC)
+    return min(last, now + timedelta(minutes=settings.session_idle_minutes)) if settings.session_idle_minutes else last
 
 
 def load_session(connection: Connection, secret: str, now: datetime) -> Caller | None:

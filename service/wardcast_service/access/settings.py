@@ -19,6 +19,7 @@ def _listed(sent: object) -> object:
 class AccessSettings(ScoringSettings):
     rate_limit: int = Field(default=6000, ge=0, le=MOST_REQUESTS)
     session_hours: float = Field(default=12, gt=0, le=24 * 31)
+    session_idle_minutes: float = Field(default=30, ge=0, le=60 * 24 * 31)
 
     oidc_issuer: str | None = None
     oidc_audience: str | None = None

@@ -25,10 +25,14 @@ def replay(
 
     from wardcast.errors import WardcastError
     from wardcast_service.access.log import record_command_read
-    from wardcast_service.errors import Gone
+    from wardcast_service.errors import Gone, NotFound
     from wardcast_service.models.session import command_session
     from wardcast_service.predictions.replaying import Replayer
     from wardcast_service.predictions.tables import predictions
+
+    def is_recorded(prediction_id: str) -> bool:
+        with store.reading() as connection:
+            return connection.scalar(select(1).where(predictions.c.id == prediction_id)) is not None
 
     if bool(ids) + bool(last) + everything != 1:
         raise WardcastError("Give predictions' IDs, or --last N, or --all.")
@@ -42,8 +46,9 @@ def replay(
                 record_command_read(store, "wardcast replay", chosen[at : at + _LOGGED_TOGETHER])
             try:
                 result = replayer(each)
-            except Gone:
-                if ids:
+            except (Gone, NotFound) as error:
+                # A purge may run meanwhile. What else is not found, such as a bundle, is damage.
+                if ids or (isinstance(error, NotFound) and is_recorded(each)):
                     raise
                 found["purged"] += 1
                 continue

@@ -32,6 +32,7 @@ def recalibrate(
     from wardcast.bundle import MANIFEST
     from wardcast.folders import refuse_foreign
     from wardcast.records import validate
+    from wardcast_service.access.log import record_command
     from wardcast_service.audits.selection import ALL_VERSIONS, AuditQuery
     from wardcast_service.models.session import command_session
     from wardcast_service.recalibration.fitting import recalibrated
@@ -44,6 +45,7 @@ def recalibrate(
         parent, live = choose_parent(store, settings, model, out)
         dates = {"admitted_from": admitted_from, "admitted_to": admitted_to}
         query = validate(AuditQuery, {"model": scores_of or live, "version": ALL_VERSIONS, **dates})
+        record_command(store, "wardcast recalibrate")
         patients = read_patients(store, settings, query, parent, say)
     bundle = recalibrated(parent, patients, say)
     bundle.write(out)

@@ -14,6 +14,7 @@ from sqlalchemy import JSON, Column, Connection, Date, LargeBinary, Table, Text,
 
 from wardcast import __version__
 from wardcast.errors import WardcastError
+from wardcast_service.access.restoring import Since, carry_over, read_since
 from wardcast_service.database import Database
 from wardcast_service.encounters.store import next_revision
 from wardcast_service.encounters.tables import revisions
@@ -66,9 +67,11 @@ def check_backup(file: Path) -> Contents:
 def restore(database: Database, file: Path, *, overwrite: bool = False) -> None:
     """One transaction: builds the backup's own schema, fills it, and applies the later migrations."""
     records = read_archive(file)
-    schema = next(records)["schema"]
+    header = next(records)
+    schema, taken_at = header["schema"], datetime.fromisoformat(header["taken_at"])
     tables = {table.name: table for table in layout_of(schema).tables}
     with database.writing() as connection:
+        since = _since(connection, database.name, taken_at) if overwrite else None
         replaced_revision = _clear(connection, database.name, overwrite)
         migrate(connection, schema)
         for table in reversed(tables.values()):
@@ -81,6 +84,7 @@ def restore(database: Database, file: Path, *, overwrite: bool = False) -> None:
         if connection.dialect.name == "postgresql":
             _adopt_rows(connection, tables.values())
         migrate(connection)
+        carry_over(connection, since)
         # A replica that was left running knows its audits by revision, so none may be used twice.
         connection.execute(
             update(revisions).where(revisions.c.latest < replaced_revision), {"latest": replaced_revision}
@@ -123,6 +127,13 @@ def _conversion(column: Column[Any]) -> tuple[Convert, Convert]:
 
 def _converted(conversions: list[Convert], row: Iterable[Any]) -> list[Any]:
     return [None if value is None else convert(value) for convert, value in zip(conversions, row, strict=True)]
+
+
+def _since(connection: Connection, name: str, taken_at: datetime) -> Since | None:
+    if schema_of(connection, name) is None:
+        return None
+    migrate(connection)
+    return read_since(connection, taken_at)
 
 
 def _clear(connection: Connection, name: str, overwrite: bool) -> int:

@@ -12,6 +12,7 @@ from wardcast.errors import WardcastError
 from wardcast_service.options import DatabaseLocation
 
 if TYPE_CHECKING:
+    from wardcast_service.database import Database
     from wardcast_service.storage.backups import Contents
 
 app = typer.Typer()
@@ -42,6 +43,7 @@ def backup(
 
     with opened(*_connection_settings(database), create=False, upgrade=False) as store:
         contents = back_up(store, file)
+        _log_if_possible(store, "wardcast db backup")
     typer.echo(f"Backed up {store.name}: {_described(contents)}.", err=True)
     typer.echo(file)
 
@@ -54,6 +56,7 @@ def restore(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the file, and touch no database.")] = False,
 ) -> None:
     """Check a backup and load it into an empty database, whole or not at all. Stop the service first."""
+    from wardcast_service.access.keys import load_keys
     from wardcast_service.database import opened
     from wardcast_service.storage import backups
 
@@ -63,8 +66,12 @@ def restore(
         return
     with opened(*_connection_settings(database), create=True, upgrade=False) as store:
         backups.restore(store, file, overwrite=overwrite)
+        _log_if_possible(store, "wardcast db restore")
+        with store.reading() as connection:
+            active = [key.name for key in load_keys(connection) if key.state(datetime.now(UTC)) == "active"]
     typer.echo(f"Restored to {store.name}: {_described(contents)}.")
-    typer.echo("Keys revoked and patients purged since then are back. Revoke and purge them again.", err=True)
+    typer.echo("Patients who were purged since then are back. Purge them again.", err=True)
+    typer.echo(f"Keys that work now: {', '.join(active) or 'none'}. Revoke any that should not.", err=True)
 
 
 @db.command()
@@ -100,6 +107,8 @@ def purge(
         with store.reading() as connection:
             unknown = purging.unknown_patients(connection, wanted.patients or ())
         counts = purging.purge(store, wanted, dry_run=dry_run)
+        if not dry_run:
+            _log_if_possible(store, "wardcast db purge")
         kinds = ("inputs",) if inputs_only else ("encounters", "predictions", "inputs")
         typer.echo(f"{'Would purge' if dry_run else 'Purged'} {_listed(counts, *kinds)} from {store.name}.")
         if not dry_run and not sweep(store, timeout, compact=compact):
@@ -112,6 +121,17 @@ def purge(
             f"No encounter has {len(unknown)} of the patient IDs (number {places}, in the order given). "
             "Check leading zeros and letter case, unless they were purged before."
         )
+
+
+def _log_if_possible(store: "Database", command: str) -> None:
+    """A standby, a full disk or an old schema must not fail a backup, or what has been done already."""
+    from wardcast_service.access.log import record_command
+    from wardcast_service.errors import DatabaseUnavailable
+
+    try:
+        record_command(store, command)
+    except DatabaseUnavailable:
+        typer.echo("This could not be entered in the access log.", err=True)
 
 
 def _connection_settings(database: str | None) -> tuple[str, float]:

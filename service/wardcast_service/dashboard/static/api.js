@@ -54,6 +54,7 @@ export async function post(url, body) {
 
 /** The key is sent once, and kept nowhere: the reply sets a cookie that no script can read. */
 export const signIn = (key) => send(SESSION, { method: "POST", headers: { Authorization: `Bearer ${key}` } });
+export const staySignedIn = () => send(SESSION, { method: "PATCH" });
 export const signOut = () => send(SESSION, { method: "DELETE" });
 
 /** A `get` that sends each address's last ETag. It remembers in memory only: no patient is left on the disk. */

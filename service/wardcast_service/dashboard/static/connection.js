@@ -1,16 +1,18 @@
 // Whether the server is there, what its clock says, whether it is a demo, and who is signed in.
 
-import { get, session } from "./api.js";
+import { get, session, staySignedIn } from "./api.js";
 import { h, redraw } from "./dom.js";
 import * as format from "./format.js";
 
 export const POLL_INTERVAL = 5000;
+const ACTIVITY_INTERVAL = 20_000;
 
 /** It fires "change" when a demo starts, fills or ends, and "viewer" at a sign-in or its end. */
 export const server = Object.assign(new EventTarget(), { demo: null, staleAfter: 0, viewer: null });
 let skew = 0;
 let heardAt = null;
 let asked = 0;
+let activeAt = 0;
 
 /** By the server's clock: a tablet whose own is slow would take an old score for a new one. */
 export const now = () => Date.now() + skew;
@@ -20,10 +22,21 @@ export const may = (scope) => server.viewer?.scopes.includes(scope) ?? false;
 /** Any answer that is still on its way is of the viewer before, so it will be passed over. */
 export function setViewer(viewer) {
   asked++;
-  if (JSON.stringify(viewer) === JSON.stringify(server.viewer)) return;
+  // Activity moves a session's end, and that must not draw the page afresh.
+  const who = (each) => JSON.stringify(each && { ...each, expires_at: null });
+  const changed = who(viewer) !== who(server.viewer);
   server.viewer = viewer;
-  server.dispatchEvent(new Event("viewer"));
+  if (changed) server.dispatchEvent(new Event("viewer"));
 }
+
+function noteActivity() {
+  if (!server.viewer?.can_sign_out || now() - activeAt < ACTIVITY_INTERVAL) return;
+  activeAt = now();
+  // The next poll shows whatever went wrong.
+  staySignedIn().catch(() => {});
+}
+
+for (const kind of ["pointerdown", "keydown", "wheel"]) addEventListener(kind, noteActivity, { passive: true });
 
 session.addEventListener("ended", () => setViewer(null));
 
