@@ -27,7 +27,7 @@ from wardcast_training.training import Plan, population_of, prepare_job
 METHODS = ("bayesian-embeddings", "ensemble")
 HOURS = (48, 24, 12)
 METRICS = ("auc_roc", "auc_pr", "nll")
-FOLDS, MEMBERS, DRAWS = 5, 5, 50
+FOLDS, MEMBERS, DRAWS = 5, 10, 100
 
 
 class Trees:
@@ -77,7 +77,11 @@ class CrossValidation:
             risks = {f"trees {hour}": self._trees.risks(ids[~judged], ids[judged], hour) for hour in HOURS}
             for method in METHODS:
                 own = replace(job, method=method, recipe=load_recipe("default", "mortality", method))
-                weights, generators = fit(own, MEMBERS, None, lambda _: None), [np.random.default_rng(0)]
+                # Both methods start from the same network, which the second finds among the checkpoints.
+                weights, generators = (
+                    fit(own, MEMBERS, path.with_suffix(""), lambda _: None),
+                    [np.random.default_rng(0)],
+                )
                 drawn = [sample(weights, generators) for _ in range(1 if method == "ensemble" else DRAWS)]
                 for hour, asked in at_hours.items():
                     logits = np.concatenate([death_logits(each, asked, np.flatnonzero(judged)) for each in drawn])

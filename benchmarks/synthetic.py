@@ -36,7 +36,7 @@ METHODS: tuple[Method, ...] = ("bayesian-embeddings", "ensemble")
 TEST_SEED = 1000
 CONTROL_WORD = FILLER_WORDS[9]
 # What `sampling` takes off the default recipe without --full.
-SHRUNK_SAMPLING = {"cuts": 2, "teacher_trees": 50, "min_steps": 40, "epochs": 3}
+SHRUNK_SAMPLING = {"cuts": 2, "teacher_trees": 50, "min_steps": 40, "epochs": 3, "member_epochs": 1}
 MEMBERS, DRAWS = 5, 50
 FIRST_LABELS = MORE_LABELS = 300
 

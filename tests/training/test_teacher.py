@@ -53,14 +53,14 @@ def test_with_a_teacher_the_same_seed_gives_the_same_weights_and_another_does_no
 
 
 def test_a_taught_member_is_the_same_alone_as_in_a_stack(job):
-    stacked, alone = fit(job, 3), fitting.fit_stack(job, range(2, 3), None, lambda _: None)
+    stacked, alone = fit(job, 3), fitting.fit_stack(job, range(2, 3), None, lambda _: None).fitted
     for name, each in alone.items():
         torch.testing.assert_close(stacked[name][2:], each, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("method", ["ensemble", "bayesian-embeddings"])
 def test_a_stopped_fit_with_a_teacher_ends_as_if_it_had_not_stopped(job, tmp_path, method, monkeypatch):
-    job = replace(job, method=method)
+    job = replace(job, method=method, recipe=TAUGHT.model_copy(update={"member_epochs": 1}))
     monkeypatch.setattr(spread, "BLOCKS", 1)
     monkeypatch.setattr(spread, "TEACHERS", 3)
 
@@ -73,7 +73,7 @@ def test_a_stopped_fit_with_a_teacher_ends_as_if_it_had_not_stopped(job, tmp_pat
     monkeypatch.setattr(Stack, "run_epoch", lambda stack: epochs.append(run(stack)))
     assert same(fit(job, 1, tmp_path), whole)
     assert same(fit(job, 1, tmp_path), whole)
-    assert len(epochs) == 2
+    assert len(epochs) == (3 if method == "ensemble" else 2)
 
 
 def test_the_teacher_ranks_stays_that_it_gave_no_weight(job):

@@ -27,10 +27,18 @@ SMALLEST_SCALE = 1e-4
 def fit(job: Job, members: int, checkpoints: Path | None, on_epoch: Callable[[Epoch], None]) -> Parameters:
     """Each member's weights from its best epoch. With the same `checkpoints` folder, a stopped fit goes on."""
     if job.method != "ensemble" and job.recipe.posterior == "curvature":
-        centre = replace(job, method="ensemble", recipe=job.recipe.model_copy(update={"vary": "seed"}))
-        return _with_posterior(fit(centre, 1, checkpoints, on_epoch), job)
-    fitted = [fit_stack(job, each, checkpoints, on_epoch) for each in stacks(job, members)]
+        return _with_posterior(_fit_centre(job, checkpoints, on_epoch).fitted, job)
+    if job.recipe.member_epochs:
+        start = _fit_centre(job, checkpoints, lambda epoch: on_epoch(replace(epoch, members=range(0), last=False))).best
+        job = replace(job, recipe=job.recipe.shortened(job.recipe.member_epochs), start=start)
+    fitted = [fit_stack(job, each, checkpoints, on_epoch).fitted for each in stacks(job, members)]
     return {name: torch.cat([each[name] for each in fitted]) for name in fitted[0]}
+
+
+def _fit_centre(job: Job, checkpoints: Path | None, on_epoch: Callable[[Epoch], None]) -> Stack:
+    """One plain network, on all patients alike."""
+    centre = replace(job, method="ensemble", recipe=job.recipe.model_copy(update={"vary": "seed"}))
+    return fit_stack(centre, range(1), checkpoints and checkpoints / "centre", on_epoch)
 
 
 def stacks(job: Job, members: int) -> list[range]:
@@ -39,7 +47,7 @@ def stacks(job: Job, members: int) -> list[range]:
     return [range(first, min(first + together, members)) for first in range(0, members, together)]
 
 
-def fit_stack(job: Job, members: range, checkpoints: Path | None, on_epoch: Callable[[Epoch], None]) -> Parameters:
+def fit_stack(job: Job, members: range, checkpoints: Path | None, on_epoch: Callable[[Epoch], None]) -> Stack:
     path = checkpoints and checkpoints / f"members-{members.start}-{members.stop}.safetensors"
     stack = Stack(job, members)
     if path and path.exists():
@@ -52,7 +60,7 @@ def fit_stack(job: Job, members: range, checkpoints: Path | None, on_epoch: Call
         on_epoch(stack.report())
     if not stack.best_loss.isfinite().all():
         raise WardcastError("Training diverged: the loss is not a number. Lower the recipe's learning_rate.")
-    return stack.fitted
+    return stack
 
 
 def _with_posterior(weights: Parameters, job: Job) -> Parameters:

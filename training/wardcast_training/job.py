@@ -9,6 +9,7 @@ from wardcast.errors import DeviceError
 from wardcast.names import Device, Method
 from wardcast_training.distilling.teacher import Material
 from wardcast_training.examples import Cohort
+from wardcast_training.networks.parameters import Parameters
 from wardcast_training.recipe import Recipe
 
 
@@ -23,6 +24,8 @@ class Job:
     device: torch.device
     # Member m's teacher then never sees fold m of the recipe's `rehearsals`.
     rehearsing: bool = False
+    # One network's weights, before they were finished, for every member to start from.
+    start: Parameters | None = None
     # `replace` passes this on, so jobs with one cohort share its material.
     _kept: list[Material] = field(default_factory=list, repr=False, compare=False)
 

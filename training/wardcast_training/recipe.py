@@ -56,6 +56,7 @@ class Recipe(Record):
     bias_uncertainty: bool = False
 
     teacher_trees: NonNegativeInt = 0
+    member_epochs: NonNegativeInt = 0
     rehearsals: Annotated[int, Field(ge=0, le=20)] = 0
     min_steps: PositiveInt = 1
     batch_size: PositiveInt = 64
@@ -73,6 +74,11 @@ class Recipe(Record):
     folds: Annotated[int, Field(ge=2)] = 10
     vary: Literal["seed", "fold"] = "fold"
 
+    def shortened(self, epochs: int) -> Self:
+        """For networks that come in numbers."""
+        trees = min(self.teacher_trees, MEMBERS_TREES)
+        return self.model_copy(update={"epochs": min(self.epochs, epochs), "teacher_trees": trees, "member_epochs": 0})
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.teacher_trees and not self.statistics:
@@ -81,11 +87,14 @@ class Recipe(Record):
             raise ValueError('A teacher needs skip, and posterior = "curvature". Or set teacher_trees to 0')
         if self.rehearsals == 1 or (self.rehearsals and not self.teacher_trees):
             raise ValueError("Rehearsals are 2 or more, and need a teacher. Or set rehearsals to 0")
+        if self.member_epochs and not self.teacher_trees:
+            raise ValueError("member_epochs needs a teacher. Set it to 0")
         if self.posterior == "curvature" and self.prior == "laplace" and not self.prior_on_fixed_weights:
             raise ValueError('A Laplace prior has no curvature. Set posterior to "variational"')
         return self
 
 
+# Teachers that come in numbers have at most this many trees, since their noise averages out.
 MEMBERS_TREES = 150
 # Chosen by cross-validation inside the training data, and described in docs/training.md.
 _DEFAULT: dict[Task, dict[str, Any]] = {
@@ -94,7 +103,8 @@ _DEFAULT: dict[Task, dict[str, Any]] = {
         "embedding_width": 11,
         "lstm_width": 12,
         "hidden_width": 48,
-        "teacher_trees": MEMBERS_TREES,
+        "teacher_trees": 450,
+        "member_epochs": 2,
         "rehearsals": 4,
         "posterior": "curvature",
         "batch_size": 128,
@@ -105,7 +115,7 @@ _DEFAULT: dict[Task, dict[str, Any]] = {
         "group_lasso": 0,
         "smoothness": 0,
         "min_steps": 192,
-        "epochs": 4,
+        "epochs": 8,
     },
     "ccs": {
         "posterior": "curvature",
@@ -124,8 +134,6 @@ _DEFAULT: dict[Task, dict[str, Any]] = {
         "epochs": 60,
     },
 }
-# One network has no others to average its noise away, so it gets a steadier teacher and more steps.
-_ALONE = {"teacher_trees": 3 * MEMBERS_TREES, "epochs": 8}
 # Most of the spread of Bayesian embeddings is fitted to teachers. The curvature adds what imitating one leaves open.
 _FITTED_SPREAD = {"degrees_of_freedom": 3}
 
@@ -187,6 +195,4 @@ def load_recipe(name: str, task: Task, method: Method) -> Recipe:
 def _base(name: str, task: Task, method: Method) -> dict[str, Any]:
     if name == "paper":
         return _PAPER | dict(zip(_PAPER_COLUMNS.split(), _PAPER_ROWS[method], strict=True))
-    if task == "ccs" or method == "ensemble":
-        return _DEFAULT[task]
-    return _DEFAULT[task] | _ALONE | (_FITTED_SPREAD if "embeddings" in BAYESIAN_LAYERS[method] else {})
+    return _DEFAULT[task] | (_FITTED_SPREAD if task == "mortality" and "embeddings" in BAYESIAN_LAYERS[method] else {})

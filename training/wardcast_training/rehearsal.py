@@ -16,7 +16,6 @@ from wardcast.uncertainty import logit
 from wardcast_training.job import Job
 from wardcast_training.networks.network import logits
 from wardcast_training.networks.parameters import Parameters, sample
-from wardcast_training.recipe import MEMBERS_TREES
 from wardcast_training.stack import VALIDATION_BATCH
 
 MOST_EPOCHS = 3
@@ -26,11 +25,8 @@ NEAR, FEWEST = 1 / 6, 1 / 4
 
 
 def rehearsal_job(job: Job) -> Job:
-    shorter = {
-        "teacher_trees": min(job.recipe.teacher_trees, MEMBERS_TREES),
-        "epochs": min(job.recipe.epochs, MOST_EPOCHS),
-    }
-    return replace(job, method="ensemble", recipe=job.recipe.model_copy(update=shorter), rehearsing=True)
+    """Its networks start afresh: one that had seen every outcome would pass them on."""
+    return replace(job, method="ensemble", recipe=job.recipe.shortened(MOST_EPOCHS), rehearsing=True)
 
 
 def death_logits(weights: Parameters, job: Job, examples: np.ndarray) -> Float[np.ndarray, "members examples"]:

@@ -40,6 +40,8 @@ class Epoch:
 
 
 def initial(job: Job, members: range) -> Parameters:
+    if job.start is not None:
+        return {name: each.repeat(len(members), 1, 1) for name, each in job.start.items()}
     counts = np.bincount(job.cohort.outcomes, minlength=job.classes)
     return initial_parameters(job.recipe, job.method, job.encoder, counts, [(job.seed, m, _START) for m in members])
 
@@ -163,9 +165,9 @@ class Stack:
         return np.random.default_rng((self.job.seed, 0, _SHARED, *stream))
 
     def state(self) -> dict[str, Tensor]:
-        """What `restore` needs. Once the stack is done that is its result, so no teacher is fitted again."""
+        """What `restore` needs. Once the stack is done that holds its result, so no teacher is fitted again."""
         if self.done:
-            return self._progress() | {f"fitted/{name}": each for name, each in self.fitted.items()}
+            return self._progress() | self._weights() | {f"fitted/{name}": each for name, each in self.fitted.items()}
         moments = {
             f"adam/{index}/{name}": each
             for index, own in self.optimiser.state_dict()["state"].items()
@@ -174,13 +176,11 @@ class Stack:
         return self._progress() | self._weights() | moments
 
     def restore(self, saved: dict[str, Tensor]) -> None:
-        for name, each in self._progress().items():
+        for name, each in (self._progress() | self._weights()).items():
             each.copy_(saved[name])
         if self.done:
             self.fitted = {name: saved[f"fitted/{name}"].to(self.job.device) for name in self.live}
             return
-        for name, each in self._weights().items():
-            each.copy_(saved[name])
         moments = {
             index: {name: saved[f"adam/{index}/{name}"].clone() for name in ("step", "exp_avg", "exp_avg_sq")}
             for index in range(len(self.live))
@@ -191,5 +191,5 @@ class Stack:
         return {"best_loss": self.best_loss, "best_epoch": self.best_epoch, "epochs": self.epochs}
 
     def _weights(self) -> dict[str, Tensor]:
-        kinds = {"live": self.live, "average": self.average, "best": self.best}
+        kinds = {"best": self.best, "live": self.live, "average": self.average}
         return {f"{kind}/{name}": each.data for kind, own in kinds.items() for name, each in own.items()}
