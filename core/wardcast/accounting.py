@@ -1,7 +1,6 @@
 """Tells the sender what became of their input."""
 
 from collections import Counter
-from itertools import islice
 
 import numpy as np
 
@@ -57,23 +56,21 @@ def account(
     code_map: str | None = None,
 ) -> tuple[InputReport, list[Caution]]:
     vocabulary = encoder.vocabulary
-    outcomes = fates(screened, origins)
-    counts = Counter(reason for reason, _ in outcomes)
-    ignored = ((index, reason, event) for index, (reason, event) in enumerate(outcomes) if reason != USED)
-    present = set(screened.code[screened.used].tolist())
+    received, ignored = len(origins.entries if origins else screened.fate), _ignored(screened, origins)
+    counts = Counter(reason for _, reason, _ in ignored)
+    present = set(screened.present)
+    hours = timeline.hours
     expected = {
         index: code.name
         for index, code in enumerate(vocabulary.codes)
-        if code.expected_from_hour is not None and code.expected_from_hour <= timeline.hours
+        if code.expected_from_hour is not None and code.expected_from_hour <= hours
     }
     absent = [name for index, name in expected.items() if index not in present]
     latest = int(timeline.events.time[screened.used].max()) if present else None
     report = InputReport(
-        received=len(outcomes),
-        used=counts[USED],
-        ignored={
-            reason: counts[reason] for reason in (*_NAMES[1:], *sorted(counts)) if reason != USED and counts[reason]
-        },
+        received=received,
+        used=received - len(ignored),
+        ignored={reason: counts[reason] for reason in (*_NAMES, *sorted(counts)) if reason in counts},
         ignored_events=[
             IgnoredEvent(
                 index=index,
@@ -82,7 +79,7 @@ def account(
                 hint=hint(encoder, timeline, screened, reason, event),
                 source=origins.entries[index].source if origins else None,
             )
-            for index, reason, event in islice(ignored, NAMED_EVENTS)
+            for index, reason, event in ignored[:NAMED_EVENTS]
         ],
         latest_event_at=None if latest is None else to_datetime(latest),
         missing=absent + [name for name in vocabulary.expected_context if getattr(timeline.context, name) is None],
@@ -93,7 +90,8 @@ def account(
     )
     messages = _about_values(encoder, screened) | _about_context(encoder, timeline)
     unseen = (code.name for index, code in enumerate(vocabulary.codes) if index not in present)
-    if VENTILATION in unseen and _may_be_ventilated(encoder, timeline, outcomes, origins):
+    doubtful = [at for at, reason, _ in ignored if reason in _NOT_UNDERSTOOD]
+    if doubtful and VENTILATION in unseen and _may_be_ventilated(encoder, timeline, doubtful, origins):
         messages["possible_ventilation"] = (
             "Scored as not ventilated, but something that was not understood speaks of ventilation. It needs mapping."
         )
@@ -108,7 +106,7 @@ def hint(encoder: Encoder, timeline: Timeline, screened: Screened, reason: str, 
     """How to mend an ignored event, where its reason alone does not say."""
     if index is None:
         return _HINTS.get(reason)
-    fate = screened.fate[index]
+    fate = int(screened.fate[index])
     if fate not in (Fate.unknown_unit, Fate.implausible_value, Fate.unseen_combination):
         return None
     code = encoder.vocabulary.codes[screened.code[index]]
@@ -131,12 +129,18 @@ def hint(encoder: Encoder, timeline: Timeline, screened: Screened, reason: str, 
     return bounds + (f" If it is in {' or '.join(fitting)}, send the unit." if fitting else "")
 
 
-def _may_be_ventilated(
-    encoder: Encoder, timeline: Timeline, outcomes: list[tuple[str, int | None]], origins: Origins | None
-) -> bool:
+def _ignored(screened: Screened, origins: Origins | None) -> list[tuple[int, str, int | None]]:
+    """Those of `fates` that were not used, each with its position."""
+    if origins is None:
+        places = screened.fate.nonzero()[0]
+        return [
+            (at, _NAMES[fate], at) for at, fate in zip(places.tolist(), screened.fate[places].tolist(), strict=True)
+        ]
+    return [(at, reason, event) for at, (reason, event) in enumerate(fates(screened, origins)) if reason != USED]
+
+
+def _may_be_ventilated(encoder: Encoder, timeline: Timeline, doubtful: list[int], origins: Origins | None) -> bool:
     """To the model, ventilation that was not understood is the same as none."""
-    if not (doubtful := [at for at, (reason, _) in enumerate(outcomes) if reason in _NOT_UNDERSTOOD]):
-        return False
     entries, start = origins.entries if origins else entries_of(timeline.events), encoder.screen.window_start(timeline)
     wordings = {
         (*entry.codes, entry.label or "", *(answer[:256] for answer in entry.answers))
@@ -150,24 +154,24 @@ def _may_be_ventilated(
 def _about_values(encoder: Encoder, screened: Screened) -> dict[str, str]:
     codes = encoder.vocabulary.codes
     code, value = screened.code[screened.used], screened.value[screened.used]
-    present, row = np.unique(code, return_inverse=True)
-    low, high = np.array([codes[index].seen or (-np.inf, np.inf) for index in present]).reshape(-1, 2)[row].T
+    low, high = encoder.seen_range
 
     def names(which: np.ndarray, *, units: bool = False) -> str:
-        found = [codes[index] for index in np.unique(which)]
+        found = [codes[index] for index in sorted(set(which.tolist()))]
         shown = [f"{each.name} ({each.unit})" if units else each.name for each in found[:NAMED_CODES]]
         return ", ".join(shown) + (f" and {len(found) - NAMED_CODES} more" if len(found) > NAMED_CODES else "")
 
     messages = {}
     # Duplicates count too: which of two equal events is the duplicate depends on their order.
-    assumed = screened.code[screened.assumed_unit & ((screened.fate == Fate.used) | (screened.fate == Fate.duplicate))]
+    counted = (screened.fate == Fate.used.value) | (screened.fate == Fate.duplicate.value)
+    assumed = screened.code[screened.assumed_unit & counted]
     if len(assumed):
         messages["assumed_unit"] = f"Values with no unit were read in the model's: {names(assumed, units=True)}."
-    if (outside := (value < low) | (value > high)).any():
+    if (outside := (value < low[code]) | (value > high[code])).any():
         messages["outside_training_range"] = (
             f"The model was trained on no value this extreme, so the risk may not reflect it: {names(code[outside])}."
         )
-    if (unreadable := screened.fate == Fate.unknown_unit).any():
+    if (unreadable := screened.fate == Fate.unknown_unit.value).any():
         messages["unknown_unit"] = f"Values were left out for their unit: {names(screened.code[unreadable])}."
     return messages
 

@@ -4,9 +4,12 @@ import json
 import math
 import re
 import zlib
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import orjson
 
 from wardcast.errors import InputTooLarge, InvalidInput, MalformedInput
 from wardcast.records import field_path, printable
@@ -27,13 +30,19 @@ def too_large(limit: int) -> InputTooLarge:
 def read_json(body: bytes, settings: ScoringSettings) -> Any:
     """Parse JSON, gzipped or not, with or without a byte-order mark. All numbers in the result are finite."""
     text = decode(unpack(body, settings.max_body_bytes))
-    if not text.strip():
+    if not text or text.isspace():
         raise MalformedInput("The request is empty. Send a JSON document.")
-    if _depth(text) > settings.max_nesting:
+    depth, objects, fields = _outline(text)
+    if depth > settings.max_nesting:
         raise InvalidInput.at(
             "", f"The JSON is nested deeper than the limit of {settings.max_nesting} levels. Flatten it."
         )
-    suspect = "\\u" in text
+    suspect = "\\" in text and "\\u" in text
+    # orjson is several times faster, but it says too little of what is wrong, and keeps the last of a repeated field.
+    with suppress(orjson.JSONDecodeError):
+        document = orjson.loads(text)
+        if _count_fields(document, objects) == fields and not (suspect and "\\u0000" in text):
+            return document
 
     def real(literal: str) -> float:
         nonlocal suspect
@@ -90,16 +99,35 @@ def decode(body: bytes) -> str:
         raise MalformedInput(f"Byte {error.start} is not valid UTF-8. Encode the JSON as UTF-8.") from None
 
 
-def _depth(text: str) -> int:
-    """Measured before parsing, because the parser recurses."""
-    marks = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_MARKS)
-    letters = np.frombuffer(marks, dtype=np.uint8)
-    in_string = np.logical_xor.accumulate(letters == ord('"'))
-    return int(np.cumsum(_STEP[letters[~in_string]], dtype=np.int32).max(initial=0))
+def _outline(text: str) -> tuple[int, int, int]:
+    """The depth, and how many objects and fields there are. Measured before parsing, because the parser recurses."""
+    content = text.encode()
+    if b"\\" in content:
+        content = content.replace(b"\\\\", b"").replace(b'\\"', b"")
+    letters = np.frombuffer(content.translate(None, _NOT_MARKS), dtype=np.uint8)
+    marks = letters[~np.logical_xor.accumulate(letters == ord('"'))].tobytes()
+    brackets = np.frombuffer(marks.translate(_STEPS, b'":'), dtype=np.int8)
+    return int(brackets.cumsum(dtype=np.int32).max(initial=0)), marks.count(b"{"), marks.count(b":")
 
 
-_NOT_MARKS = bytes(set(range(256)) - set(b'"[]{}'))
-_STEP = np.array([(letter in b"[{") - (letter in b"]}") for letter in range(256)], dtype=np.int8)
+_NOT_MARKS = bytes(set(range(256)) - set(b'"[]{}:'))
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+def _count_fields(document: object, objects: int) -> int | None:
+    """Level by level, until all objects have been met. None if one has too many fields."""
+    level, fields = [document], 0
+    while level:
+        found = [each for each in level if type(each) is dict]
+        sizes = list(map(len, found))
+        if max(sizes, default=0) > MAX_FIELDS:
+            return None
+        objects, fields = objects - len(found), fields + sum(sizes)
+        if not objects:
+            break
+        inner = chain(*(each for each in level if type(each) is list), *map(dict.values, found))
+        level = [each for each in inner if type(each) is dict or type(each) is list]
+    return fields
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

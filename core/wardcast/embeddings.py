@@ -1,5 +1,6 @@
 """Bag embeddings for all members at once, from only the rows that a timeline touches."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -10,8 +11,9 @@ from wardcast.encoding import Tokens
 
 CACHE_BYTES = 64 * 2**20
 # Rows are gathered this much at a time, which bounds memory and stays within the processor's cache.
-GATHER_BYTES = 2**20
+GATHER_BYTES = 2**18
 DRAWS_TOGETHER = 200
+Rows = Callable[[np.ndarray, range], np.ndarray]
 
 
 class EmbeddingTable:
@@ -23,20 +25,27 @@ class EmbeddingTable:
         self.width: int = weights.shape[2]
 
     def rows(self, tokens: np.ndarray, members: range) -> Float[np.ndarray, "tokens members width"]:
-        return self._table[tokens] if self.shared else self._table[tokens, members.start : members.stop]
+        if self.shared or len(members) == self._table.shape[1]:
+            return self._table.take(tokens, axis=0)
+        return self._table[tokens, members.start : members.stop]
 
     def embed(self, entries: Tokens, bags: int, members: range) -> Float[np.ndarray, "bags members width"]:
         """The member axis is 1 where all members share the table."""
         count = 1 if self.shared else len(members)
-        tokens, column = np.unique(entries.token, return_inverse=True)
+        tokens = np.bincount(entries.token).nonzero()[0]
         mixture = np.zeros((bags, len(tokens)), dtype=np.float32)
-        mixture[entries.bag, column] = entries.weight
+        mixture[entries.bag, tokens.searchsorted(entries.token)] = entries.weight
         total = np.zeros((bags, count * self.width), dtype=np.float32)
         step = max(16, GATHER_BYTES // total[0].nbytes)
+        rows_of = self._source(tokens, members)
         for first in range(0, len(tokens), step):
-            rows = self.rows(tokens[first : first + step], members)
-            total += mixture[:, first : first + step] @ rows.reshape(len(rows), -1)
+            rows = rows_of(tokens[first : first + step], members)
+            total += mixture[:, first : first + step].dot(rows.reshape(len(rows), -1))
         return total.reshape(bags, count, self.width)
+
+    def _source(self, tokens: np.ndarray, members: range) -> Rows:
+        """Where these tokens' rows come from."""
+        return self.rows
 
 
 class BayesianEmbeddingTable(EmbeddingTable):
@@ -55,7 +64,21 @@ class BayesianEmbeddingTable(EmbeddingTable):
         def block(token: int, first: int) -> np.ndarray:
             return draw(mean[0, token], scale[0, token], seed, name, range(first, first + DRAWS_TOGETHER), part=token)
 
-        self._block = lru_cache(maxsize=CACHE_BYTES // (DRAWS_TOGETHER * 4 * self.width))(block)
+        tokens, room = mean.shape[1], CACHE_BYTES // (DRAWS_TOGETHER * 4 * self.width)
+        # A table that fits keeps its usual draws in one array, which gathers faster. Rows take memory as they are drawn.
+        kept = tokens if tokens <= room else 0
+        self._usual = EmbeddingTable(np.empty((kept, DRAWS_TOGETHER, self.width), np.float32).transpose(1, 0, 2))
+        self._is_drawn = np.zeros(kept, dtype=bool)
+        self._draw, self._block = block, lru_cache(maxsize=room)(block)
+
+    def _source(self, tokens: np.ndarray, members: range) -> Rows:
+        if members.stop > DRAWS_TOGETHER or not len(self._is_drawn):
+            return self.rows
+        # Two threads that draw one row write the same numbers.
+        for token in tokens[~self._is_drawn[tokens]].tolist():
+            self._usual._table[token] = self._draw(token, 0)
+            self._is_drawn[token] = True
+        return self._usual.rows
 
     def rows(self, tokens: np.ndarray, members: range) -> Float[np.ndarray, "tokens members width"]:
         skip = members.start % DRAWS_TOGETHER

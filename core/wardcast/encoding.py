@@ -19,6 +19,7 @@ from wardcast.vocabulary import STATISTICS, Code, Knots, Ratio, Vocabulary, word
 Table = Literal["numbers", "codes", "words", "context"]
 # In the context a bare code is between "now" and "earlier", by the hours since it last came.
 RECENCY_KNOTS = (2.0, 12.0)
+_ANY = (-np.inf, np.inf)
 _STATISTIC = np.arange(len(STATISTICS))
 
 
@@ -85,6 +86,9 @@ class Encoder:
         self._is_height = np.array([code.name == HEIGHT for code in codes], dtype=bool)
         self._is_bare = np.array([code.kind in ("flag", "text") for code in codes], dtype=bool)
         self._is_number = ~self._is_bare & ~self._is_height
+        # For each code: the values seen in training, and those that are not yet too far out to weigh.
+        self.seen_range = np.array([code.seen or _ANY for code in codes]).reshape(-1, 2).T
+        self.weighed_range = np.array([_weighed(code, terminology) for code in codes]).reshape(-1, 2).T
         self._is_text = np.array([code.kind == "text" for code in codes], dtype=bool)
         self._bare_token = np.cumsum(self._is_bare) - 1
         self._words = {word: index for index, word in enumerate(vocabulary.words)}
@@ -210,6 +214,15 @@ class Encoder:
         if self.vocabulary.pooling == "sum":
             return tokens
         return tokens._replace(weight=tokens.weight / np.bincount(tokens.bag, tokens.weight)[tokens.bag])
+
+
+def _weighed(code: Code, terminology: Terminology) -> tuple[float, float]:
+    """Past each outermost knot by that knot's distance from its neighbour."""
+    measurement = terminology.find(code.name)
+    # An amount's knots are rates, which no single entry can be compared with.
+    if code.kind != "level" or len(code.knots) < 2 or (measurement and measurement.kind == "size"):
+        return _ANY
+    return 2 * code.knots[0] - code.knots[1], 2 * code.knots[-1] - code.knots[-2]
 
 
 def joined(*parts: Tokens) -> Tokens:

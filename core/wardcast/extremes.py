@@ -9,24 +9,17 @@ import numpy as np
 from wardcast.accounting import NAMED_CODES
 from wardcast.encoding import Encoder
 from wardcast.reply import Caution
-from wardcast.screening import Screened
+from wardcast.screening import Screened, starts_of_runs
 from wardcast.timeline import Timeline
 
 
 def extreme_values(encoder: Encoder, timeline: Timeline, screened: Screened) -> list[Caution]:
-    """Extreme is past the outermost knot by more than that knot's distance from its neighbour."""
     code, time, value = (each[screened.used] for each in (screened.code, timeline.events.time, screened.value))
-    names = []
-    for index in np.unique(code).tolist():
-        known = encoder.vocabulary.codes[index]
-        measurement = encoder.terminology.find(known.name)
-        # An amount's knots are rates, which no single entry can be compared with.
-        if known.kind != "level" or len(known.knots) < 2 or (measurement and measurement.kind == "size"):
-            continue
-        own = code == index
-        latest = value[own & (time == time[own][-1])].mean()
-        if not 2 * known.knots[0] - known.knots[1] <= latest <= 2 * known.knots[-1] - known.knots[-2]:
-            names.append(known.name)
+    moment = starts_of_runs(code, time).cumsum() - 1
+    last = starts_of_runs(code[::-1])[::-1]
+    latest = (np.bincount(moment, value) / np.bincount(moment))[moment[last]]
+    low, high = encoder.weighed_range[:, code[last]]
+    names = [encoder.vocabulary.codes[at].name for at in code[last][(latest < low) | (latest > high)].tolist()]
     if not names:
         return []
     shown = ", ".join(names[:NAMED_CODES]) + (" and more" if len(names) > NAMED_CODES else "")

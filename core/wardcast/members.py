@@ -69,6 +69,12 @@ class MemberNetwork:
         return {name: on_device(self._session, each) for name, each in self.layers(members).items()}
 
     def _run(self, timelines: Sequence[Encoded], members: range) -> np.ndarray:
+        inputs = self.inputs(timelines, members) | self._layers(members)
+        probabilities: np.ndarray = self._session.run(["probabilities"], inputs)[0]
+        return np.broadcast_to(probabilities, (len(members), *probabilities.shape[1:]))
+
+    def inputs(self, timelines: Sequence[Encoded], members: range) -> dict[str, np.ndarray]:
+        """What the graph takes besides `layers`."""
         longest = max(each.bags for each in timelines)
         patients = len(timelines)
         present = np.arange(longest)[:, None] < np.array([each.bags for each in timelines])
@@ -76,8 +82,9 @@ class MemberNetwork:
         for name, table in self._tables.items():
             bags = 1 if name == "context" else longest
             tokens = [each.tables[name] for each in timelines]
-            entries = joined(*(each._replace(bag=each.bag * patients + at) for at, each in enumerate(tokens)))
+            entries = tokens[0]
+            if patients > 1:
+                entries = joined(*(each._replace(bag=each.bag * patients + at) for at, each in enumerate(tokens)))
             embedded = table.embed(entries, bags * patients, members).reshape(bags, patients, -1, table.width)
             inputs[name] = np.ascontiguousarray(embedded.transpose(2, 0, 1, 3))
-        probabilities: np.ndarray = self._session.run(["probabilities"], inputs | self._layers(members))[0]
-        return np.broadcast_to(probabilities, (len(members), *probabilities.shape[1:]))
+        return inputs

@@ -16,6 +16,7 @@ from wardcast.decisions import Policy
 from wardcast.entries import Origins, entries_of
 from wardcast.errors import InvalidInput
 from wardcast.names import Task
+from wardcast.plain_events import LONGEST, plain_events
 from wardcast.records import Record, validate
 from wardcast.reply import Caution
 from wardcast.settings import ScoringSettings
@@ -101,7 +102,7 @@ def _blank_is_absent(sent: object) -> object:
     return (sent.strip() or None) if isinstance(sent, str) else sent
 
 
-Short = Annotated[str, Field(max_length=256)]
+Short = Annotated[str, Field(max_length=LONGEST)]
 Identifier = Annotated[Short, Field(min_length=1), AfterValidator(_identifier)]
 Label = Annotated[Short | None, BeforeValidator(_blank_is_absent)]
 Time = Annotated[str, Field(max_length=64, json_schema_extra={"format": "date-time"})]
@@ -160,6 +161,7 @@ class PredictionRequest(Record):
 class Question:
     """A request with its times and defaults resolved: all that scoring needs."""
 
+    # Its events are in the timeline, and may have been left out here.
     request: PredictionRequest
     timeline: Timeline
     warnings: tuple[Caution, ...] = ()
@@ -175,7 +177,9 @@ def read_request(document: object, settings: ScoringSettings, now: datetime, cod
         raise InvalidInput.at(
             "events", f"More than the limit of {settings.max_events:,} events. Send the model's window only."
         )
-    request = validate(PredictionRequest, document)
+    plain = plain_events(sent, settings.max_text_bytes) if isinstance(sent, list) else None
+    rest = document | {"events": []} if plain and isinstance(document, dict) else document
+    request = validate(PredictionRequest, rest)
     if request.samples and request.samples > settings.max_samples:
         raise InvalidInput.at("samples", f"More than the limit of {settings.max_samples:,}. Ask for fewer.")
 
@@ -183,7 +187,9 @@ def read_request(document: object, settings: ScoringSettings, now: datetime, cod
     warnings: list[Caution] = []
     admitted_at = None if request.admitted_at is None else clock.read(request.admitted_at, "admitted_at")
     as_of = None if request.as_of is None else clock.read(request.as_of, "as_of")
-    events = _events(request.events, clock, settings, warnings)
+    if plain:
+        clock.note_zone(True, "events[0].time")
+    events = plain or _events(request.events, clock, settings, warnings)
     if clock.assumed_utc:
         warnings.append(ASSUMED_UTC)
 

@@ -1,5 +1,6 @@
 """A loaded model, and the one function that turns a question into a prediction."""
 
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
@@ -32,11 +33,9 @@ def refusal(population: Population, encoder: Encoder, timeline: Timeline, screen
     age = timeline.context.age
     if age is not None and population.min_age is not None and age < population.min_age:
         return "outside_population"
-    found = (
-        encoder.terminology.find(encoder.vocabulary.codes[at].name) for at in np.unique(screened.code[screened.used])
-    )
-    informative = sum(each is None or each.kind != "size" for each in found)
-    return "insufficient_data" if informative < population.min_codes else None
+    found = (encoder.terminology.find(encoder.vocabulary.codes[at].name) for at in screened.present)
+    informative = (each for each in found if each is None or each.kind != "size")
+    return "insufficient_data" if len(list(islice(informative, population.min_codes))) < population.min_codes else None
 
 
 class Model:

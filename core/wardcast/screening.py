@@ -1,6 +1,7 @@
 """Which of a timeline's events count, in the model's units, and the reason for each that does not."""
 
 import math
+import threading
 import weakref
 from dataclasses import dataclass
 from enum import IntEnum
@@ -90,18 +91,18 @@ class Screen:
         ]
         # As bytes, the readings of all events join into a table without a loop in Python.
         self._reading = lru_cache(maxsize=8192)(lambda code, unit: np.array(self._find_reading(code, unit)).tobytes())
-        # Training and evaluation ask about one stay at many hours in a row.
-        self._latest: tuple[weakref.ref[Events], _Judged] | None = None
+        # Training asks about one stay at many hours in a row, and the service twice about each request.
+        self._of_thread = threading.local()
 
     def window_start(self, timeline: Timeline) -> int:
         start = max(timeline.admitted_at, timeline.as_of - round(self._vocabulary.window_hours * HOUR))
         return start - round(self._vocabulary.lookback_hours * HOUR)
 
     def __call__(self, timeline: Timeline) -> Screened:
-        events, latest = timeline.events, self._latest
+        events, latest = timeline.events, getattr(self._of_thread, "latest", None)
         if latest is None or latest[0]() is not events:
-            self._latest = latest = (weakref.ref(events), self._judge(events))
-        judged = latest[1]
+            self._of_thread.latest = latest = (weakref.ref(events), self._judge(events))
+        judged: _Judged = latest[1]
         fate, code = judged.fate.copy(), judged.code
         fate[events.time < self.window_start(timeline)] = Fate.before_window.value
         fate[events.known_at > timeline.as_of] = Fate.after_as_of.value

@@ -1,5 +1,7 @@
 """Summaries over members."""
 
+import math
+
 import numpy as np
 from jaxtyping import Float
 
@@ -9,10 +11,12 @@ from wardcast.reply import ClassUncertainty, Risk
 def summarise(risk: Float[np.ndarray, " members"]) -> Risk:
     """Aleatoric and epistemic variance add up to the outcome's, mean × (1 - mean) (Rushdi et al. 2019)."""
     risk = risk.astype(np.float64)
-    low, p05, p50, p95, high = np.quantile(risk, (0, 0.05, 0.5, 0.95, 1)).tolist()
-    std = float(risk.std())
+    ordered = np.sort(risk).tolist()
+    low, p05, p50, p95, high = (_quantile(ordered, level) for level in (0, 0.05, 0.5, 0.95, 1))
+    mean = float(risk.sum()) / len(risk)
+    std = math.sqrt(np.square(risk - mean).sum() / len(risk))
     return Risk(
-        mean=float(risk.mean()),
+        mean=mean,
         std=std,
         min=low,
         max=high,
@@ -20,9 +24,16 @@ def summarise(risk: Float[np.ndarray, " members"]) -> Risk:
         p05=p05,
         p50=p50,
         p95=p95,
-        aleatoric=float((risk * (1 - risk)).mean()),
+        aleatoric=float((risk * (1 - risk)).sum()) / len(risk),
         epistemic=std**2,
     )
+
+
+def _quantile(ordered: list[float], level: float) -> float:
+    """As `np.quantile`, whose overhead is as long as a small network's whole pass."""
+    below, share = divmod(level * (len(ordered) - 1), 1)
+    low, high = ordered[int(below)], ordered[min(int(below) + 1, len(ordered) - 1)]
+    return low + (high - low) * share if share < 0.5 else high - (high - low) * (1 - share)
 
 
 def entropy(probabilities: Float[np.ndarray, "*rest classes"]) -> Float[np.ndarray, "*rest"]:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 
 import structlog
 from sqlalchemy import Connection, Table, text
@@ -13,6 +14,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from wardcast.errors import WardcastError
 from wardcast_service.engines import database_url, open_engine, sqlite_file
 from wardcast_service.errors import DatabaseUnavailable
+from wardcast_service.group_commits import GroupCommits
 from wardcast_service.storage.migrating import known_schemas, migrate, schema_of
 
 log = structlog.get_logger()
@@ -33,6 +35,7 @@ class Database:
         self._writer = self.engine.execution_options(writes=True)
         self._timeout = timeout
         self._turn, self._probe = threading.Lock(), threading.Lock()
+        self.write_with_others = GroupCommits(self.writing, timeout, partial(_unavailable, "WriteQueueTimeout"))
         self._unreachable = False
         # An operator at a command is told the cause, such as a full disk. A client of the service is not.
         self._explains = False

@@ -4,9 +4,10 @@ import re
 import sqlite3
 import time
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from wardcast.errors import WardcastError
 
@@ -61,7 +62,7 @@ def open_engine(url: URL, timeout: float, *, prompt: bool) -> Engine:
         file.touch(mode=0o600)
     engine = create_engine(url, hide_parameters=True, pool_timeout=timeout, connect_args={"timeout": timeout})
     event.listen(engine, "connect", lambda connection, _record: _prepare_sqlite(connection, timeout))
-    event.listen(engine, "begin", _begin_sqlite)
+    event.listen(engine, "begin", lambda connection: _begin_sqlite(connection, timeout))
     return engine
 
 
@@ -82,8 +83,33 @@ def _prepare_sqlite(connection: sqlite3.Connection, timeout: float) -> None:
             time.sleep(0.01)
 
 
-def _begin_sqlite(connection: Connection) -> None:
+def _begin_sqlite(connection: Connection, timeout: float) -> None:
     options = connection.get_execution_options()
-    if options.get("isolation_level") != "AUTOCOMMIT":
-        # A transaction that reads first and writes later fails at once on a busy database, whatever the timeout.
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if options.get("writes") else "BEGIN")
+    if options.get("isolation_level") == "AUTOCOMMIT":
+        return
+    if not options.get("writes"):
+        connection.exec_driver_sql("BEGIN")
+        return
+    driver: Any = connection.connection.driver_connection
+    try:
+        _take_write_lock(driver, timeout)
+    except sqlite3.Error as error:
+        raise DBAPIError.instance("BEGIN IMMEDIATE", None, error, sqlite3.Error) from error
+
+
+def _take_write_lock(connection: sqlite3.Connection, timeout: float) -> None:
+    """SQLite's own waits grow to a tenth of a second, in which a busy worker takes the lock again and again."""
+    started = time.monotonic()
+    connection.execute("PRAGMA busy_timeout = 0")
+    try:
+        while True:
+            try:
+                # A transaction that reads first and writes later fails at once on a busy database.
+                connection.execute("BEGIN IMMEDIATE")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() - started > timeout:
+                    raise
+            time.sleep(0.0005 if time.monotonic() - started < 0.1 else 0.01)
+    finally:
+        connection.execute(f"PRAGMA busy_timeout = {round(timeout * 1000)}")

@@ -23,7 +23,7 @@ UNRANKED = 0xFE
 
 
 def profiled_inputs(manifest: Manifest) -> list[str]:
-    return sorted({name for reference in manifest.reference for name in reference.input_share})
+    return sorted(set().union(*(reference.input_share for reference in manifest.reference)))
 
 
 def nearest_reference(manifest: Manifest, hours: Float[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
@@ -34,9 +34,10 @@ def nearest_reference(manifest: Manifest, hours: Float[np.ndarray, " n"]) -> Int
 def pack_profile(manifest: Manifest, hours: float, risk: Risk, input_means: Mapping[str, float]) -> bytes | None:
     if not manifest.reference:
         return None
-    reference, names = manifest.reference[nearest_reference(manifest, np.array([hours]))[0]], profiled_inputs(manifest)
+    reference, names = min(manifest.reference, key=lambda each: abs(hours - each.hour)), profiled_inputs(manifest)
     # Rounded as the deciles were, or a value that ties with one would fall to either side of it.
-    mean, std, *values = significant(np.array([risk.mean, risk.std, *(input_means.get(name, 0) for name in names)]))
+    numbers = np.array([risk.mean, risk.std, *(input_means.get(name, 0) for name in names)])
+    mean, std, *values = significant(numbers).tolist()
     inputs = (
         _rank(value, reference.input_deciles.get(name, ())) if name in input_means else ABSENT
         for name, value in zip(names, values, strict=True)

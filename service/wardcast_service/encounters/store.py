@@ -10,14 +10,19 @@ from pydantic_core import to_jsonable_python
 from sqlalchemy import Connection, Row, bindparam, insert, select, update
 
 from wardcast_service.encounters.tables import encounter_changes, encounters, revisions, tracks
+from wardcast_service.prepared import Prepared
 
 Item = TypeVar("Item")
 Identifiers = tuple[str, str]
 ChangeKind = Literal["outcome", "move", "close", "reopen", "void", "restore", "merge"]
 _CHUNK = 2000
-_NEXT_REVISION = update(revisions).values(latest=revisions.c.latest + 1).returning(revisions.c.latest)
-_OF_PATIENTS = select(encounters.c.id, encounters.c.patient_id, encounters.c.encounter_id, encounters.c.merged_into)
-_OF_PATIENTS = _OF_PATIENTS.where(encounters.c.patient_id.in_(bindparam("patients", expanding=True)))
+_NEXT_REVISION = Prepared(update(revisions).values(latest=revisions.c.latest + 1).returning(revisions.c.latest))
+_OF_PATIENTS = Prepared(
+    select(*encounters.c["id", "patient_id", "encounter_id", "merged_into"]).where(
+        encounters.c.patient_id.in_(bindparam("patients", expanding=True))
+    )
+)
+_NEW = Prepared(insert(encounters))
 _BY_ID = select(encounters).where(encounters.c.id == bindparam("id"))
 
 
@@ -30,7 +35,7 @@ class Change:
 
 def next_revision(connection: Connection) -> int:
     """Comes before any change to an encounter. Writers take turns, so revisions are in the order of their commits."""
-    return int(connection.execute(_NEXT_REVISION).scalar_one())
+    return int(_NEXT_REVISION(connection, {})[0].latest)
 
 
 def find_encounters(connection: Connection, wanted: Collection[Identifiers]) -> dict[Identifiers, int]:
@@ -38,7 +43,7 @@ def find_encounters(connection: Connection, wanted: Collection[Identifiers]) -> 
     found = {
         (row.patient_id, row.encounter_id): row.merged_into or row.id
         for patients in chunks(sorted({patient for patient, _ in wanted}))
-        for row in connection.execute(_OF_PATIENTS, {"patients": patients})
+        for row in _OF_PATIENTS(connection, {"patients": patients})
     }
     return {each: found[each] for each in wanted if each in found}
 
@@ -47,7 +52,7 @@ def ensure_encounters(connection: Connection, wanted: Collection[Identifiers]) -
     found = find_encounters(connection, wanted)
     if new := [each for each in dict.fromkeys(wanted) if each not in found]:
         rows = [{"key": secrets.token_hex(10), "patient_id": each[0], "encounter_id": each[1]} for each in new]
-        connection.execute(insert(encounters), rows)
+        _NEW.each(connection, [row | {"voided": False} for row in rows])
         found |= find_encounters(connection, new)
     return found
 

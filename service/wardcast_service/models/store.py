@@ -16,15 +16,19 @@ from wardcast.scoring import Model
 from wardcast_service.database import Database, upsert
 from wardcast_service.errors import NotFound
 from wardcast_service.models.tables import bundle_files, bundles, model_versions
+from wardcast_service.prepared import Prepared
 
-_USED = update(model_versions).where(
-    model_versions.c.model_name == bindparam("name"), model_versions.c.version == bindparam("of")
+_KEPT = Prepared(select(bundles.c.version).where(bundles.c.version == bindparam("version")))
+_USED = Prepared(
+    update(model_versions)
+    .where(model_versions.c.model_name == bindparam("name"), model_versions.c.version == bindparam("of"))
+    .returning(model_versions.c.revision)
 )
 
 
 def keep_bundle(connection: Connection, bundle: Bundle, now: datetime) -> None:
     """Asks the database each time. A note in the process would be wrong after a rollback or a restore."""
-    if connection.scalar(select(bundles.c.version).where(bundles.c.version == bundle.version)):
+    if _KEPT(connection, {"version": bundle.version}):
         return
     manifest = bundle.manifest
     row = {"version": bundle.version, "task": manifest.task, "method": manifest.method, "first_used_at": now}
@@ -66,7 +70,7 @@ def _insert_files(connection: Connection, bundle: Bundle) -> None:
 
 
 def note_version(connection: Connection, name: str, version: str, revision: int) -> None:
-    if not connection.execute(_USED, {"name": name, "of": version, "revision": revision}).rowcount:
+    if not _USED(connection, {"name": name, "of": version, "revision": revision}):
         connection.execute(insert(model_versions), {"model_name": name, "version": version, "revision": revision})
 
 

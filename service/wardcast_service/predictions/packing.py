@@ -2,15 +2,18 @@
 
 import hashlib
 import json
-import math
 import zlib
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
+import orjson
 from jaxtyping import Float
+from pydantic_core import to_json
 
 from wardcast.errors import WardcastError
 from wardcast.request import Question
@@ -44,9 +47,9 @@ def pack_input(question: Question) -> PackedInput:
     compress far better than mixed with the others.
     """
     timeline, events = question.timeline, question.timeline.events
-    kinds: dict[tuple[str, str | None], int] = {}
-    kind = [kinds.setdefault(pair, len(kinds)) for pair in zip(events.code, events.unit, strict=True)]
-    steps, delays = np.diff(events.time, prepend=timeline.admitted_at), events.available_at - events.time
+    kinds: defaultdict[tuple[str, str | None], int] = defaultdict(count().__next__)
+    kind = np.fromiter(map(kinds.__getitem__, zip(events.code, events.unit, strict=True)), np.int32, len(events))
+    steps, delays = events.time - np.append(timeline.admitted_at, events.time[:-1]), events.available_at - events.time
     tick = int(np.gcd.reduce(np.concatenate([steps, delays]))) or 1
     columns = {
         "format": INPUT_FORMAT,
@@ -55,16 +58,16 @@ def pack_input(question: Question) -> PackedInput:
         "encounter_id": question.request.encounter_id,
         "admitted_at": timeline.admitted_at,
         "as_of": timeline.as_of,
-        "context": asdict(timeline.context),
+        "context": vars(timeline.context),
         "kinds": list(kinds),
         "kind": kind,
         "tick": tick,
-        "steps": (steps // tick).tolist(),
-        "delays": (delays // tick).tolist(),
-        "values": [_shortest(value) for value in events.value[np.argsort(kind, kind="stable")].tolist()],
+        "steps": steps // tick,
+        "delays": delays // tick,
+        "values": _shortest(events.value[kind.argsort(kind="stable")]),
         "texts": events.text,
     }
-    content = json.dumps(columns, separators=(",", ":"), ensure_ascii=False).encode()
+    content = orjson.dumps(columns, option=orjson.OPT_SERIALIZE_NUMPY)
     return PackedInput(hashlib.sha256(content).digest(), zlib.compress(content))
 
 
@@ -96,7 +99,7 @@ def unpack_floats(content: bytes, samples: int) -> Float[np.ndarray, "rows sampl
     return np.frombuffer(content, dtype="<f4").reshape(-1, samples)
 
 
-def _shortest(value: float) -> float | None:
-    if math.isnan(value):
-        return None
-    return int(value) if value.is_integer() and abs(value) < 1e15 else value
+def _shortest(values: np.ndarray) -> orjson.Fragment:
+    """Whole numbers lose their `.0`. orjson would write an infinite one, which a code map's factor can make, as null."""
+    written = to_json(values.tolist(), inf_nan_mode="constants")
+    return orjson.Fragment(written.replace(b".0,", b",").replace(b"NaN", b"null"))

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from sqlalchemy import Connection
 from ulid import ULID
 
 from wardcast.request import Question
@@ -27,15 +28,18 @@ def score_and_record(
         prediction = model.predict(question, decide_outside_window=decide)
     now = datetime.now(UTC)
     recorded = RecordedPrediction(id=str(ULID.from_datetime(now)), created_at=now, **dict(prediction))
+
+    def write(connection: Connection) -> None:
+        keep_bundle(connection, model.bundle, now)
+        keep_code_map(connection, question.code_map, now)
+        rows.insert(connection)
+        if once is not None:
+            once.claim(connection, recorded.id)
+
     try:
         with service.monitor.stage_seconds.labels("record").time():
             rows = PredictionRows.of(recorded, question, model, decide)
-            with service.database.writing() as connection:
-                keep_bundle(connection, model.bundle, now)
-                keep_code_map(connection, question.code_map, now)
-                rows.insert(connection)
-                if once is not None:
-                    once.claim(connection, recorded.id)
+            service.database.write_with_others(write)
     except KeyTaken:
         # The winner's row is committed by now, and this time it is found.
         return score_and_record(service, question, once, model=model)

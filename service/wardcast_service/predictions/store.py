@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field
 from sqlalchemy import Connection, Row, Select, insert, select
+from sqlalchemy.dialects import postgresql, sqlite
 
 from wardcast.reply import AlertDecision, ClassDecision, InputReport, Members, Prediction
 from wardcast.request import Display, Question
@@ -18,7 +19,6 @@ from wardcast.scoring import Model
 from wardcast.timeline import Timeline
 from wardcast.uncertainty import logit
 from wardcast_service.audits.profiles import pack_profile
-from wardcast_service.database import upsert
 from wardcast_service.encounters.store import ensure_encounters, next_revision
 from wardcast_service.encounters.tracking import Place, Span, extend_track, place_encounter
 from wardcast_service.errors import NotFound
@@ -32,9 +32,17 @@ from wardcast_service.predictions.packing import (
     unpack_input,
 )
 from wardcast_service.predictions.tables import inputs, predictions, replies
+from wardcast_service.prepared import Prepared
 from wardcast_service.worklist.listing import relist
 
 _ULID = re.compile("[0-9A-Z]{26}")
+_on_sqlite, _on_postgresql = (
+    each.on_conflict_do_update(index_elements=[inputs.c.digest], set_={"last_used_at": each.excluded.last_used_at})
+    for each in (sqlite.insert(inputs), postgresql.insert(inputs))
+)
+_KEEP_INPUT = Prepared(_on_sqlite, on_postgresql=_on_postgresql)
+_INSERT_PREDICTION = Prepared(insert(predictions))
+_INSERT_REPLY = Prepared(insert(replies))
 
 
 class RecordedPrediction(Prediction):
@@ -110,16 +118,14 @@ class PredictionRows:
         return cls(prediction, reply, packed, standard, request.context.care_unit)
 
     def insert(self, connection: Connection) -> None:
-        statement = upsert(connection, inputs)
-        used = {"last_used_at": statement.excluded.last_used_at}
-        connection.execute(
-            statement.on_conflict_do_update(index_elements=[inputs.c.digest], set_=used),
+        _KEEP_INPUT(
+            connection,
             {"digest": self.input.digest, "content": self.input.content, "last_used_at": self.prediction["created_at"]},
         )
         row, revision = self.prediction, next_revision(connection)
         [encounter] = ensure_encounters(connection, [(row["patient_id"], row["encounter_id"])]).values()
-        connection.execute(insert(predictions), row | {"encounter": encounter})
-        connection.execute(insert(replies), self.reply)
+        _INSERT_PREDICTION(connection, row | {"encounter": encounter})
+        _INSERT_REPLY(connection, self.reply)
         span = Span(row["admitted_at"], row["admitted_at"], row["as_of"] if self.standard else None)
         extend_track(connection, encounter, row["model_name"], span, revision)
         if self.standard:

@@ -10,6 +10,7 @@ from wardcast_service.encounters.store import chunks
 from wardcast_service.encounters.tables import encounters, tracks
 from wardcast_service.outcomes.tables import outcomes
 from wardcast_service.predictions.tables import is_standard, latest_first, predictions
+from wardcast_service.prepared import Prepared
 from wardcast_service.worklist.tables import CURRENT, worklist
 
 # A cursor lasts for this many changes.
@@ -34,7 +35,7 @@ _LATEST = (
     .limit(1)
     .scalar_subquery()
 )
-_OPEN = (
+_OPEN = Prepared(
     select(tracks.c.encounter, tracks.c.model_name, predictions.c.id, predictions.c.mean)
     .add_columns(encounters.c.care_unit, encounters.c.bed)
     .select_from(encounters.join(tracks).outerjoin(outcomes).join(predictions, predictions.c.id == _LATEST))
@@ -43,13 +44,12 @@ _OPEN = (
     .where(encounters.c.closed_at.is_(None) | (predictions.c.admitted_at > encounters.c.closed_at))
 )
 # SQLite would rather walk an index that begins with `until`, through every open encounter.
-_LISTED = select(*worklist.c[_Listing._fields]).where(worklist.c.encounter.in_(_SOME), worklist.c.until + 0 == CURRENT)
-_RETIRE = update(worklist).where(
-    worklist.c.encounter == bindparam("of"),
-    worklist.c.model_name == bindparam("under"),
-    worklist.c.until + 0 == CURRENT,
-)
-_FORGET = delete(worklist).where(worklist.c.model_name == bindparam("under"), worklist.c.until < bindparam("before"))
+_IS_CURRENT = worklist.c.until + 0 == CURRENT
+_UNDER = worklist.c.model_name == bindparam("under")
+_LISTED = Prepared(select(*worklist.c[_Listing._fields]).where(worklist.c.encounter.in_(_SOME), _IS_CURRENT))
+_RETIRE = Prepared(update(worklist).where(worklist.c.encounter == bindparam("of"), _UNDER, _IS_CURRENT))
+_LIST = Prepared(insert(worklist))
+_FORGET = Prepared(delete(worklist).where(_UNDER, worklist.c.until < bindparam("before")))
 
 
 def relist(connection: Connection, changed: Sequence[int], revision: int) -> None:
@@ -59,15 +59,15 @@ def relist(connection: Connection, changed: Sequence[int], revision: int) -> Non
             _Listing(
                 row.encounter, row.model_name, row.id, unit_key(row.care_unit), _by_risk(row.mean), _by_bed(row.bed)
             )
-            for row in connection.execute(_OPEN, {"some": some})
+            for row in _OPEN(connection, {"some": some})
         }
-        listed = {_Listing(*row) for row in connection.execute(_LISTED, {"some": some})}
+        listed = {_Listing(*row) for row in _LISTED(connection, {"some": some})}
         if old := [{"of": each.encounter, "under": each.model_name, "until": revision} for each in listed - wanted]:
-            connection.execute(_RETIRE, old)
+            _RETIRE.each(connection, old)
         if new := [each._asdict() | {"since": revision, "until": CURRENT} for each in wanted - listed]:
-            connection.execute(insert(worklist), new)
+            _LIST.each(connection, new)
         for model in {row["model_name"] for row in new}:
-            connection.execute(_FORGET, {"under": model, "before": revision - KEPT_REVISIONS})
+            _FORGET(connection, {"under": model, "before": revision - KEPT_REVISIONS})
 
 
 def unit_key(care_unit: str | None) -> str:
