@@ -1,6 +1,6 @@
 """Inputs whose latest value is too far out for the model to weigh.
 
-The encoder reads all values past a code's outermost knot alike. The range seen in training does not reveal that: it is
+Past a code's outermost knot a model has little to go on. The range seen in training does not reveal that: it is
 stretched by a few errors, and takes in a heart rate of 0 and a potassium of 12.
 """
 
@@ -23,5 +23,5 @@ def extreme_values(encoder: Encoder, timeline: Timeline, screened: Screened) -> 
     if not names:
         return []
     shown = ", ".join(names[:NAMED_CODES]) + (" and more" if len(names) > NAMED_CODES else "")
-    message = f"The model reads a value this extreme like a milder one, so the risk may be too low: {shown}."
+    message = f"Few training patients had a value this extreme, so the risk may be too low: {shown}."
     return [Caution(code="extreme_value", message=message)]
