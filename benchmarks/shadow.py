@@ -1,6 +1,6 @@
 """Reply latency with a shadow model beside latency without one, and a promotion under the same load.
 
-    python benchmarks/shadow.py [--seconds 2] [--database sqlite postgresql]
+    python benchmarks/shadow.py [--seconds 2] [--database postgresql]
 
 One service of two workers has the same model under two versions. The shadow is started and stopped by turns, so that
 whatever else the machine does weighs on both alike. One client sends a 48-hour stay, with a pause of 20 ms.
@@ -104,6 +104,7 @@ def run(kind, flags, candidate, versions):
 if __name__ == "__main__":
     parser = flags_parser(__doc__)
     parser.add_argument("--seconds", type=float, default=2, help="of each spell")
+    parser.set_defaults(database=["sqlite"])
     flags = parser.parse_args()
     flags.live = (flags.models or REFERENCE_MODELS) / LIVE
     with tempfile.TemporaryDirectory() as folder:

@@ -1,5 +1,6 @@
 import json
 import socket
+import threading
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -114,6 +115,21 @@ def test_while_keys_cannot_be_read_only_metrics_and_models_go_by_the_last_copy(k
     wait_for_workers()
     assert [client.get(path, headers=admin).status_code for path in (URL, "/metrics", "/v1/models")] == [503, 200, 200]
     assert (client.get("/metrics").status_code, once_open.get("/v1/worklist").status_code) == (401, 503)
+
+
+def test_a_worker_that_was_idle_since_a_revocation_knows_of_it_in_an_outage(key, store, start, run, monkeypatch):
+    monkeypatch.setattr("wardcast_service.access.keyring.IDLE_SECONDS", 0.05)
+    metrics, client, read_again = key("metrics"), start(), threading.Semaphore(0)
+    run("keys", "revoke", "metrics")
+    event.listen(
+        client.app.state.service.database.engine,
+        "after_cursor_execute",
+        lambda *sent: read_again.release() if "api_keys" in sent[2] else None,
+    )
+    assert all(read_again.acquire(timeout=30) for _ in range(2))
+    with store.writing() as connection:
+        connection.execute(text("ALTER TABLE api_keys RENAME TO away"))
+    assert client.get("/metrics", headers=metrics).status_code == 401
 
 
 def test_a_mistake_in_a_command_names_its_fix(run, key):

@@ -28,6 +28,9 @@ class Gate:
         self._cookie_threads = anyio.CapacityLimiter(2)
         self._never_open = self._issuer is not None or not is_loopback(settings.host)
 
+    async def keep_fresh(self) -> None:
+        await self._keyring.keep_fresh()
+
     async def is_open(self, request: Request, rule: Rule) -> bool:
         """The socket's own address counts too, for an app that is served by something other than `wardcast serve`."""
         if self._never_open or self._keyring.ever_held_a_key:

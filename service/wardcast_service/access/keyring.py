@@ -14,6 +14,7 @@ from wardcast_service.database import Database
 from wardcast_service.errors import DatabaseUnavailable
 
 LEASE_SECONDS = 0.5
+IDLE_SECONDS = 5
 _PATIENCE_SECONDS = 1
 
 
@@ -57,6 +58,12 @@ class Keyring:
         if time.monotonic() - self._read_at >= LEASE_SECONDS:
             with anyio.move_on_after(_PATIENCE_SECONDS), suppress(DatabaseUnavailable):
                 await self.renew()
+
+    async def keep_fresh(self) -> None:
+        """Otherwise an idle worker would meet an outage with a copy of any age, and honour keys long revoked."""
+        while True:
+            await anyio.sleep(IDLE_SECONDS)
+            await self.renew_if_possible()
 
     def _read(self) -> tuple[float, list[Key]]:
         started = time.monotonic()
