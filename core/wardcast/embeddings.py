@@ -65,7 +65,7 @@ class BayesianEmbeddingTable(EmbeddingTable):
             return draw(mean[0, token], scale[0, token], seed, name, range(first, first + DRAWS_TOGETHER), part=token)
 
         tokens, room = mean.shape[1], CACHE_BYTES // (DRAWS_TOGETHER * 4 * self.width)
-        # A table that fits keeps its usual draws in one array, which gathers faster. Rows take memory as they are drawn.
+        # A table that fits keeps its usual draws in one array, which gathers faster. Only drawn rows take memory.
         kept = tokens if tokens <= room else 0
         self._usual = EmbeddingTable(np.empty((kept, DRAWS_TOGETHER, self.width), np.float32).transpose(1, 0, 2))
         self._is_drawn = np.zeros(kept, dtype=bool)

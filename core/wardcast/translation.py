@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -22,7 +22,12 @@ GLASGOW = "GCS"
 
 
 def needs_translation(codes: Iterable[str]) -> bool:
-    return any(code_key(code) in ALIASES for code in set(codes))
+    return any(map(_is_alias, set(codes)))
+
+
+@lru_cache(maxsize=4096)
+def _is_alias(code: str) -> bool:
+    return code_key(code) in ALIASES
 
 
 class Translation:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 
 import structlog
@@ -16,6 +16,7 @@ from wardcast_service.engines import database_url, open_engine, sqlite_file
 from wardcast_service.errors import DatabaseUnavailable
 from wardcast_service.group_commits import GroupCommits
 from wardcast_service.storage.migrating import known_schemas, migrate, schema_of
+from wardcast_service.turns import Turns
 
 log = structlog.get_logger()
 # How long a replica waits for another's migration of an SQLite file.
@@ -35,7 +36,10 @@ class Database:
         self._writer = self.engine.execution_options(writes=True)
         self._timeout = timeout
         self._turn, self._probe = threading.Lock(), threading.Lock()
-        self.write_with_others = GroupCommits(self.writing, timeout, partial(_unavailable, "WriteQueueTimeout"))
+        self.turns = Turns()
+        self.write_with_others = GroupCommits(
+            self._writing_in_turn, timeout, partial(_unavailable, "WriteQueueTimeout")
+        )
         self._unreachable = False
         # An operator at a command is told the cause, such as a full disk. A client of the service is not.
         self._explains = False
@@ -75,6 +79,13 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+    @contextmanager
+    def _writing_in_turn(self) -> Iterator[Connection]:
+        """SQLite's statements are this process's own work. A server's, and the commit, are a wait."""
+        with self.turns.taken() if self.file else nullcontext(), self.writing() as connection:
+            yield connection
+            self.turns.leave()
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

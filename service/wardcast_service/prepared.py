@@ -47,7 +47,7 @@ class _Compiled:
 
     def __init__(self, statement: Statement, dialect: Dialect, names: Sequence[str]) -> None:
         compiled = statement.compile(dialect=dialect, column_keys=list(names))
-        assert not (compiled.insert_prefetch or compiled.update_prefetch)
+        assert not [*compiled.insert_prefetch, *compiled.update_prefetch]
         self.lists = [name for name in names if compiled.binds[name].expanding]
         expanded = compiled.construct_expanded_state({name: [0] if name in self.lists else None for name in names})
         given = {name: name for name in names} | {expanded.parameter_expansion[name][0]: name for name in self.lists}

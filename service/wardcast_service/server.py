@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import math
 import os
 import signal
@@ -20,6 +21,7 @@ import structlog
 import uvicorn
 from fastapi import FastAPI
 from prometheus_client.multiprocess import mark_process_dead
+from threadpoolctl import threadpool_limits
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
@@ -39,7 +41,7 @@ SHUTDOWN_SECONDS = 30
 
 
 def run(settings: ServiceSettings) -> None:
-    configure_logs(settings.log_level)
+    _prepare_process(settings)
     # The first process of a container would otherwise ignore it, and a stop that was asked for is no failure.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
@@ -59,6 +61,16 @@ def run(settings: ServiceSettings) -> None:
             service.close()
             del service
             _run_workers(settings, listener)
+
+
+def _prepare_process(settings: ServiceSettings) -> None:
+    configure_logs(settings.log_level)
+    # NumPy's products are small here. Its pool, sized by the host's cores, would spin between them.
+    threadpool_limits(1, user_api="blas")
+    # Otherwise each full collection walks all that was imported, and every request waits.
+    gc.freeze()
+    # A request's events are hundreds of objects that are gone with its reply.
+    gc.set_threshold(10_000)
 
 
 def _run_workers(settings: ServiceSettings, listener: socket.socket) -> None:
@@ -133,7 +145,7 @@ def _tls(settings: ServiceSettings, *_uvicorn: object) -> ssl.SSLContext:
 
 
 def _worker_app(settings: ServiceSettings) -> FastAPI:
-    configure_logs(settings.log_level)
+    _prepare_process(settings)
     threading.Thread(target=stop_with_parent, daemon=True).start()
     try:
         service = Service.open(settings)

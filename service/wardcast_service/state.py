@@ -93,7 +93,12 @@ class Service:
 
     async def offload(self, work: Callable[[], Result]) -> Result:
         """Parse and score off the event loop, on threads of their own: reads and probes never wait behind it."""
-        return await self.monitor.queued(work, self.scoring_threads)
+
+        def in_turn() -> Result:
+            with self.database.turns.taken():
+                return work()
+
+        return await self.monitor.queued(in_turn, self.scoring_threads)
 
     def log_models(self) -> None:
         self.rollout.log_models()

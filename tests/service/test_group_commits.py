@@ -12,6 +12,7 @@ from wardcast_service.encounters.tables import encounters
 from wardcast_service.errors import DatabaseUnavailable
 from wardcast_service.group_commits import GroupCommits
 from wardcast_service.prepared import Prepared
+from wardcast_service.turns import Turns
 
 ADD = Prepared(insert(encounters))
 
@@ -107,3 +108,20 @@ def test_a_prepared_statement_writes_and_reads_as_sqlalchemy_does(database, aske
         assert [tuple(row) for row in Prepared(query)(connection, {"keys": asked})] == [tuple(row) for row in rows]
     if "a" in asked:
         assert (rows[0].placed_at, rows[0].voided) == (datetime(2025, 3, 1, 13, 0, 0, 250_000, UTC), True)
+
+
+def test_turns_come_one_at_a_time_but_nobody_waits_out_a_long_one(monkeypatch):
+    turns, inside = Turns(), []
+
+    def visit():
+        with turns.taken():
+            inside.append(1)
+            time.sleep(0.002)
+            return len(inside), inside.pop()
+
+    monkeypatch.setattr("wardcast_service.turns.PATIENCE_SECONDS", 60)
+    with ThreadPoolExecutor(4) as pool:
+        assert {each.result() for each in [pool.submit(visit) for _ in range(12)]} == {(1, 1)}
+        monkeypatch.setattr("wardcast_service.turns.PATIENCE_SECONDS", 0.01)
+        with turns.taken():
+            assert pool.submit(visit).result(60) == (1, 1)

@@ -100,6 +100,6 @@ def unpack_floats(content: bytes, samples: int) -> Float[np.ndarray, "rows sampl
 
 
 def _shortest(values: np.ndarray) -> orjson.Fragment:
-    """Whole numbers lose their `.0`. orjson would write an infinite one, which a code map's factor can make, as null."""
+    """Whole numbers lose their `.0`. orjson would write an infinite one, which a code map can make, as null."""
     written = to_json(values.tolist(), inf_nan_mode="constants")
     return orjson.Fragment(written.replace(b".0,", b",").replace(b"NaN", b"null"))

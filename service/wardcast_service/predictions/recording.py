@@ -39,6 +39,7 @@ def score_and_record(
     try:
         with service.monitor.stage_seconds.labels("record").time():
             rows = PredictionRows.of(recorded, question, model, decide)
+            service.database.turns.leave()
             service.database.write_with_others(write)
     except KeyTaken:
         # The winner's row is committed by now, and this time it is found.
