@@ -35,7 +35,7 @@ class Material:
         self.mass /= len(self._rows)
         self.basis = smooth_basis(self.layout, self.mass)
         self.terms = scipy.sparse.vstack([each @ self.basis for each in inputs], format="csr")
-        self._places = scipy.sparse.vstack([self.layout.places(each) for each in inputs], format="csr")
+        self._places = scipy.sparse.csr_matrix(scipy.sparse.vstack([self.layout.places(each) for each in inputs]))
 
     def _inputs(self, examples: np.ndarray) -> Inputs:
         return self.layout.inputs(self.cohort.examples.batch(examples[None], torch.device("cpu")))
@@ -46,12 +46,18 @@ class Material:
     def rows_of(self, examples: np.ndarray) -> np.ndarray:
         return np.searchsorted(self._rows, examples)
 
-    @cached_property
-    def binned(self) -> Any:
+    def for_trees(self, rows: np.ndarray, weights: np.ndarray) -> Any:
+        """With the whole cohort's bins. `Dataset.subset` would be quicker, but it has crashed LightGBM 4.7."""
         import lightgbm
 
-        died = self.cohort.examples.labels[self._rows]
-        return lightgbm.Dataset(scipy.sparse.csr_matrix(self._places), died, params=_BINNING).construct()
+        died = self.cohort.examples.labels[self._rows[rows]]
+        return lightgbm.Dataset(self._places[rows], died, self._binned, weights, params=_BINNING)
+
+    @cached_property
+    def _binned(self) -> Any:
+        import lightgbm
+
+        return lightgbm.Dataset(self._places, params=_BINNING).construct()
 
 
 class Questions(NamedTuple):
@@ -150,9 +156,7 @@ def _fit_pair(
         "deterministic": True,
         "force_col_wise": True,
     }
-    data = material.binned.subset(rows.tolist()).construct()
-    data.set_weight(weights)
-    booster = lightgbm.train(settings | _BINNING, data, trees)
+    booster = lightgbm.train(settings | _BINNING, material.for_trees(rows, weights), trees)
     died = material.cohort.examples.labels[examples]
     coefficients, intercept = fit_additive(material.terms[rows], died, weights / per_stay, centre)
     return _Pair(Forest(booster), (material.basis @ coefficients).astype(np.float32), intercept)
