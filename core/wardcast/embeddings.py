@@ -11,7 +11,7 @@ from wardcast.encoding import Tokens
 
 CACHE_BYTES = 64 * 2**20
 # Rows are gathered this much at a time, which bounds memory and stays within the processor's cache.
-GATHER_BYTES = 2**18
+GATHER_BYTES = 2**20
 DRAWS_TOGETHER = 200
 Rows = Callable[[np.ndarray, range], np.ndarray]
 

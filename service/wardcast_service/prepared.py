@@ -1,13 +1,12 @@
 """Statements that every prediction runs, at the cost of the driver alone.
 
-On SQLite a statement takes SQLAlchemy several times longer than the database, and all of it under the write lock. So
-each is compiled once, with SQLAlchemy's own conversions of values. On PostgreSQL it is executed in the usual way.
+A small statement takes SQLAlchemy longer than the database, and all of it under the write lock. So each is compiled
+once, with SQLAlchemy's own conversions of values, and fails as it would there.
 """
 
-import sqlite3
 from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import Connection, Delete, Dialect, Insert, Select, Update
 from sqlalchemy.exc import DBAPIError
@@ -24,12 +23,12 @@ class Prepared:
 
     def __call__(self, connection: Connection, values: Mapping[str, Any]) -> Sequence[Any]:
         """The rows, if it gives any. Their columns can be read by name."""
-        dialect, names = connection.dialect, tuple(values)
+        dialect, key = connection.dialect, (connection.dialect.name, *values)
         statement = self._by_dialect[dialect.name]
         # It is SQLAlchemy that begins a transaction, with its first statement.
-        if dialect.name == "sqlite" and connection.in_transaction():
-            if (compiled := self._compiled.get(names)) is None:
-                compiled = self._compiled[names] = _Compiled(statement, dialect, names)
+        if connection.in_transaction():
+            if (compiled := self._compiled.get(key)) is None:
+                compiled = self._compiled[key] = _Compiled(statement, dialect, list(values))
             if all(len(values[name]) == 1 for name in compiled.lists):
                 return compiled.run(connection, values)
         result = connection.execute(statement, values)
@@ -53,25 +52,33 @@ class _Compiled:
         given = {name: name for name in names} | {expanded.parameter_expansion[name][0]: name for name in self.lists}
         self._text = expanded.statement
         self._constants = {name: value for name, value in expanded.parameters.items() if name not in given}
-        self._order = [given.get(name, name) for name in expanded.positiontup or ()]
+        # SQLite's driver takes values by position, and PostgreSQL's by name.
+        self._by_name = None if dialect.positional else list(expanded.parameters)
+        self._order = [given.get(name, name) for name in expanded.positiontup or self._by_name or ()]
         self._to_driver = _numbered(
             [compiled.binds[name].type.dialect_impl(dialect).bind_processor(dialect) for name in self._order]
         )
-        columns = statement.exported_columns
-        self._from_driver = _numbered(
-            [each.type.dialect_impl(dialect).result_processor(dialect, None) for each in columns]
-        )
-        self._row: Any = namedtuple("Row", columns.keys(), rename=True)  # type: ignore[misc]
+        self._types = [each.type.dialect_impl(dialect) for each in statement.exported_columns]
+        self._row: Any = namedtuple("Row", statement.exported_columns.keys(), rename=True)  # type: ignore[misc]
+        self._from_driver: list[tuple[int, Callable[[Any], Any]]] | None = None
 
     def run(self, connection: Connection, values: Mapping[str, Any]) -> list[Any]:
         known = {**self._constants, **values, **{name: values[name][0] for name in self.lists}}
         sent = _converted([known[name] for name in self._order], self._to_driver)
-        driver: Any = connection.connection.driver_connection
+        dialect, driver = connection.dialect, cast(Any, connection.connection.driver_connection)
         try:
-            rows = driver.execute(self._text, sent).fetchall()
-        except sqlite3.Error as error:
-            raise DBAPIError.instance(self._text, None, error, sqlite3.Error, hide_parameters=True) from error
-        return [self._row._make(_converted(list(row), self._from_driver)) for row in rows]
+            cursor = driver.execute(self._text, dict(zip(self._by_name, sent, strict=True)) if self._by_name else sent)
+            rows = cursor.fetchall() if self._types else []
+        except dialect.loaded_dbapi.Error as error:
+            if lost := dialect.is_disconnect(error, driver, None):
+                connection.invalidate(error)
+            raise DBAPIError.instance(
+                self._text, None, error, dialect.loaded_dbapi.Error, hide_parameters=True, connection_invalidated=lost
+            ) from error
+        if rows and self._from_driver is None:
+            described = zip(self._types, cursor.description, strict=True)
+            self._from_driver = _numbered([kind.result_processor(dialect, column[1]) for kind, column in described])
+        return [self._row._make(_converted(list(row), self._from_driver or ())) for row in rows]
 
 
 def _numbered(conversions: Sequence[Callable[[Any], Any] | None]) -> list[tuple[int, Callable[[Any], Any]]]:

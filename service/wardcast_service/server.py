@@ -71,6 +71,8 @@ def _prepare_process(settings: ServiceSettings) -> None:
     gc.freeze()
     # A request's events are hundreds of objects that are gone with its reply.
     gc.set_threshold(10_000)
+    # After each statement, a thread with the database's write lock waits this long for the interpreter.
+    sys.setswitchinterval(0.001)
 
 
 def _run_workers(settings: ServiceSettings, listener: socket.socket) -> None:

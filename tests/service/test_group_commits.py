@@ -125,3 +125,17 @@ def test_turns_come_one_at_a_time_but_nobody_waits_out_a_long_one(monkeypatch):
         monkeypatch.setattr("wardcast_service.turns.PATIENCE_SECONDS", 0.01)
         with turns.taken():
             assert pool.submit(visit).result(60) == (1, 1)
+
+
+@pytest.mark.parametrize("database_kind", ["postgresql"])
+def test_a_connection_lost_under_a_prepared_statement_is_an_outage_and_then_replaced(database):
+    def cut_off(connection):
+        with database.reading() as other:
+            pid = connection.scalar(text("SELECT pg_backend_pid()"))
+            other.execute(text("SELECT pg_terminate_backend(:pid, 5000)"), {"pid": pid})
+        add("lost")(connection)
+
+    with pytest.raises(DatabaseUnavailable):
+        database.write_with_others(cut_off)
+    database.write_with_others(add("next"))
+    assert keys(database) == ["next"]
