@@ -2,12 +2,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# For `make reference-models`: holds physionet2012/ and eicu-demo/.
+# For `make bench` and `make reference-models`: holds physionet2012/ and eicu-demo/.
 DATA ?= ../shared/data
 WORK ?= work
+BENCH_DATA ?= $(WORK)/physionet2012-ab
 REFERENCE := core/wardcast/reference
 
-.PHONY: run test lint lock format-fixtures reference-models mortality-models ccs-models
+.PHONY: run test lint bench lock format-fixtures reference-models mortality-models ccs-models
 
 run: $(VENV)/.serve
 	$(BIN)/wardcast serve $(ARGS)
@@ -20,6 +21,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev
+	test -d $(BENCH_DATA) || $(BIN)/wardcast prepare physionet2012 $(DATA)/physionet2012 --train a --held-out b --out $(BENCH_DATA)
+	$(BIN)/python benchmarks/speed.py $(BENCH_DATA) $(ARGS)
 
 lock:
 	deploy/lock.sh

@@ -1,0 +1,87 @@
+"""The peer of `make bench`: a bundle's mortality model in PyTorch, behind BentoML. It has no database.
+
+BentoML parses the JSON. The model's input comes from wardcast's own reader and encoder, so the peer has the benefit of
+their tuning, and its network is the one that training runs.
+"""
+
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import bentoml
+import numpy as np
+import torch
+
+from wardcast.bundle import Bundle
+from wardcast.draws import draw
+from wardcast.encoding import Encoder
+from wardcast.request import read_request
+from wardcast.settings import ScoringSettings
+from wardcast_training.networks.network import Batch, Mixture, logits
+
+MEMBERS = 200
+
+
+def members_of(bundle):
+    """Posterior draws are made once, as the service starts."""
+    stored, seed, weights = bundle.weights(), bundle.manifest.seed, {}
+    for name, mean in stored.items():
+        if (scale := stored.get(f"{name}.scale")) is None:
+            weights[name] = mean[:MEMBERS]
+        elif name.startswith("embeddings."):
+            rows = (draw(mean[0, at], scale[0, at], seed, name, range(MEMBERS), at) for at in range(mean.shape[1]))
+            weights[name] = np.stack(list(rows), axis=1)
+        else:
+            weights[name] = draw(mean[0], scale[0], seed, name, range(MEMBERS))
+    return {name: torch.from_numpy(each) for name, each in weights.items() if not name.endswith(".scale")}
+
+
+def batch_of(encoded):
+    """Only the rows that these stays touch are gathered."""
+    longest, mixtures = max(each.bags for each in encoded), {}
+    for table in encoded[0].tables:
+        tokens = np.unique(np.concatenate([each.tables[table].token for each in encoded]))
+        dense = np.zeros((1, len(encoded), 1 if table == "context" else longest, len(tokens)), dtype=np.float32)
+        for at, each in enumerate(encoded):
+            bag, token, weight = each.tables[table]
+            dense[0, at, bag, tokens.searchsorted(token)] = weight
+        mixtures[table] = Mixture(torch.from_numpy(dense), torch.from_numpy(tokens))
+    return Batch(mixtures, torch.tensor([[each.bags for each in encoded]]))
+
+
+@bentoml.service(
+    workers=int(os.environ["PEER_WORKERS"]), traffic={"timeout": 120}, logging={"access": {"enabled": False}}
+)
+class Peer:
+    def __init__(self):
+        torch.set_num_threads(1)
+        bundle = Bundle.read(Path(os.environ["PEER_BUNDLE"]))
+        self.settings, self.encoder = ScoringSettings(), Encoder(bundle.vocabulary, bundle.terminology)
+        self.weights = members_of(bundle)
+        self.each_member = [
+            {name: each if len(each) == 1 else each[at : at + 1] for name, each in self.weights.items()}
+            for at in range(MEMBERS)
+        ]
+
+    @bentoml.api
+    def batched(self, request: dict[str, Any]) -> dict[str, Any]:
+        """All members in one pass."""
+        return self._answer([request], [self.each_member[0] if request.get("samples") == 1 else self.weights])[0]
+
+    @bentoml.api(batchable=True, max_batch_size=16, max_latency_ms=10_000)
+    def adaptive(self, requests: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """All members in one pass, which BentoML's adaptive batching shares among requests."""
+        return self._answer(requests, [self.weights])
+
+    @bentoml.api
+    def looping(self, request: dict[str, Any]) -> dict[str, Any]:
+        """A pass for each member. The input is still encoded once."""
+        return self._answer([request], self.each_member)[0]
+
+    @torch.inference_mode()
+    def _answer(self, requests, passes):
+        now = datetime.now(UTC)
+        batch = batch_of([self.encoder(read_request(each, self.settings, now).timeline) for each in requests])
+        risks = torch.cat([logits(weights, batch).softmax(dim=-1)[:, :, 1] for weights in passes]).double()
+        return [{"risk": {"mean": each.mean().item(), "std": each.std(correction=0).item()}} for each in risks.T]
