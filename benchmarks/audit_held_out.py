@@ -121,7 +121,9 @@ def main(data, bundle):
     stays, facts = list(dataset.stays("held_out")), {row["encounter_id"]: row for row in dataset.encounters.to_dicts()}
     with tempfile.TemporaryDirectory() as folder:
         brief = ("--hours", str(HOUR), "--replay-encounters", "0", "--no-logistic", "--out", f"{folder}/report")
-        subprocess.run([*WARDCAST, "evaluate", data, bundle, *brief], check=True, capture_output=True)
+        subprocess.run(
+            [*WARDCAST, "evaluate", data, bundle, *brief, "--probe-encounters=0"], check=True, capture_output=True
+        )
         [report] = json.loads(Path(folder, "report/metrics.json").read_text())["bundles"].values()
         serve = [*WARDCAST, "serve", "--port", "0", "--models", bundle, "--database", f"{folder}/audit.db"]
         with subprocess.Popen(serve, stderr=subprocess.PIPE, text=True, env=os.environ | QUIET) as server:

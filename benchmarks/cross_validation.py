@@ -5,6 +5,7 @@ calibrated here, and the ensemble has few members: both count against them.
 """
 
 import importlib.util
+import os
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, product
@@ -34,6 +35,8 @@ class Trees:
     """The peer: a file with `load(folder, part)` and `boosted_trees(train, test, hours)`, which reads the raw stays."""
 
     def __init__(self, file: Path, data: Path):
+        # LightGBM would take every core, and its threads all but stop on a busy machine.
+        os.environ.setdefault("LOKY_MAX_CPU_COUNT", "1")
         spec = importlib.util.spec_from_file_location("trees", file)
         self._peer, self._data = importlib.util.module_from_spec(spec), data
         spec.loader.exec_module(self._peer)

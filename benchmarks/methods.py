@@ -58,7 +58,7 @@ def main() -> None:
     bundles = [train(flags.dataset, flags.out, method, flags.width, flags.members) for method in get_args(Method)]
     report = flags.out / "report"
     quick = ("--hours", flags.hour, "--replay-encounters", 0, "--no-logistic")
-    wardcast("evaluate", flags.dataset, *bundles, *quick, "--out", report)
+    wardcast("evaluate", flags.dataset, *bundles, *quick, "--probe-encounters", 0, "--out", report)
     results = json.loads((report / "metrics.json").read_text())["bundles"]
     headings = ["Method", *(f"Tuning {name}" for name in METRICS.values()), *METRICS.values(), "ECE", "Logit std"]
     for cells in (headings, ["---"] * len(headings), *(row(name, each, flags.hour) for name, each in results.items())):

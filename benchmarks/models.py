@@ -27,17 +27,15 @@ BAYESIAN, ENSEMBLE = METHODS
 LEFT_OUT_UNIT = "CSRU"
 PROBED = 300
 RESAMPLING = Resampling()
-# Each bundle's method, members and other flags. No two share a seed, so none shares a teacher.
+# Each bundle's method, members, seed and other flags. No two share a seed, so none shares a teacher.
 BUNDLES = {
-    BAYESIAN: (BAYESIAN, 200),
-    ENSEMBLE: (ENSEMBLE, 100),
-    "twin": (ENSEMBLE, 100),
-    f"{BAYESIAN}-resample-1": (BAYESIAN, 200, "--resample"),
-    f"{BAYESIAN}-resample-2": (BAYESIAN, 200, "--resample"),
-    f"{ENSEMBLE}-resample-1": (ENSEMBLE, 10, "--resample"),
-    f"{ENSEMBLE}-resample-2": (ENSEMBLE, 10, "--resample"),
-    f"{BAYESIAN}-without": (BAYESIAN, 200, "--without-unit", LEFT_OUT_UNIT),
-    f"{ENSEMBLE}-without": (ENSEMBLE, 20, "--without-unit", LEFT_OUT_UNIT),
+    BAYESIAN: (BAYESIAN, 200, 0),
+    ENSEMBLE: (ENSEMBLE, 100, 1),
+    "twin": (ENSEMBLE, 100, 2),
+    f"{BAYESIAN}-resample-1": (BAYESIAN, 200, 3, "--resample"),
+    f"{ENSEMBLE}-resample-1": (ENSEMBLE, 10, 5, "--resample"),
+    f"{BAYESIAN}-without": (BAYESIAN, 200, 7, "--without-unit", LEFT_OUT_UNIT),
+    f"{ENSEMBLE}-without": (ENSEMBLE, 20, 8, "--without-unit", LEFT_OUT_UNIT),
 }
 
 
@@ -70,9 +68,9 @@ class Study:
         return list(self.dataset.stays("held_out"))
 
     def model(self, name):
-        method, members, *flags = BUNDLES[name]
+        method, members, seed, *flags = BUNDLES[name]
         if not (folder := self.out / name).exists():
-            flags += ["--method", method, "--members", members, "--seed", list(BUNDLES).index(name)]
+            flags += ["--method", method, "--members", members, "--seed", seed]
             wardcast("train", self.dataset.folder, *flags, "--out", folder)
         return Model(name, Bundle.read(folder))
 
