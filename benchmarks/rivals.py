@@ -89,9 +89,10 @@ def free_port():
 def peer_python(folder):
     """An environment with BentoML, which sees this one's PyTorch and wardcast after its own packages."""
     python = folder.absolute() / "bin" / "python"
-    if not (folder / "bin" / "bentoml").exists():
+    if not any(folder.glob("lib/python*/site-packages/wardcast.pth")):
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", PEER / "requirements.txt"], check=True)
+        install = ["install", "--quiet", "--no-compile", "-r", PEER / "requirements.txt"]
+        subprocess.run([python, "-m", "pip", *install], check=True)
     [packages] = folder.glob("lib/python*/site-packages")
     (packages / "wardcast.pth").write_text(f"import site; site.addsitedir({site.getsitepackages()[0]!r})\n")
     return python
