@@ -10,6 +10,7 @@ import itertools
 import json
 import math
 import re
+import signal
 import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -99,9 +100,7 @@ class Bench:
             theirs = rivals.risks(rivals.peer_target(port, self.ward, api, **fields), stays)
             if (gap := np.abs(theirs - rivals.risks(self.ours(**fields), stays)).max()) > TOLERANCE:
                 sys.exit(f"The peer's {api} answers differ from wardcast's by {gap:g}.")
-            note(
-                f"The peer's {api} answers at samples={fields.get('samples', 200)} are within {gap:.0e} of wardcast's on {stays} stays."
-            )
+            note(f"The peer's {api} answers are within {gap:.0e} of ours on {stays} stays. {fields or ''}")
         return port
 
     def peer(self, api, **fields):
@@ -227,6 +226,8 @@ def main():
     parser.add_argument("--peer", type=Path, default=Path(".venv-peer"), help="the peer's environment, made if absent")
     flags = parser.parse_args()
     configure_logs("warning")
+    # The servers are in sessions of their own, and would outlive a run that is told to stop.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
         bench, lines = Bench(flags, stack), []
         events = median(len(each["events"]) for each in bench.ward.requests)

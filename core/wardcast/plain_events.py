@@ -20,9 +20,10 @@ def plain_events(sent: list[Any], max_text_bytes: int) -> Events | None:
     """Where times have a zone, values are numbers, and no text is long."""
     if set(map(type, sent)) != {dict} or not (named := set().union(*sent)).issubset(_FIELDS):
         return None
-    time, available_at, code, value, unit, text = (
+    columns: list[list[Any]] = [
         list(map(dict.get, sent, repeat(name))) if name in named else [None] * len(sent) for name in _FIELDS
-    )
+    ]
+    time, available_at, code, value, unit, text = columns
     if not set(map(type, value)) <= {float, int, type(None)}:
         return None
     try:
@@ -41,7 +42,7 @@ def plain_events(sent: list[Any], max_text_bytes: int) -> Events | None:
     happened = arrived = np.fromiter(map(micros.__getitem__, time), np.int64, len(sent))
     if later != {None}:
         arrived = np.array([micros[then or at] for at, then in zip(time, available_at, strict=True)], dtype=np.int64)
-    return Events(happened, arrived, code, values, unit, text)  # type: ignore[arg-type]
+    return Events(happened, arrived, code, values, unit, text)
 
 
 def _short_texts(distinct: set[Any], longest: int) -> bool:

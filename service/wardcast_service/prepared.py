@@ -59,7 +59,7 @@ class _Compiled:
             [compiled.binds[name].type.dialect_impl(dialect).bind_processor(dialect) for name in self._order]
         )
         self._types = [each.type.dialect_impl(dialect) for each in statement.exported_columns]
-        self._row: Any = namedtuple("Row", statement.exported_columns.keys(), rename=True)  # type: ignore[misc]
+        self._row: Any = namedtuple("Row", statement.exported_columns.keys(), rename=True)  # type: ignore[misc, arg-type]
         self._from_driver: list[tuple[int, Callable[[Any], Any]]] | None = None
 
     def run(self, connection: Connection, values: Mapping[str, Any]) -> list[Any]:
