@@ -37,7 +37,7 @@ reference-models: mortality-models ccs-models
 mortality-models: $(VENV)/.dev
 	$(BIN)/wardcast prepare physionet2012 $(DATA)/physionet2012 --train a,b --held-out none --out $(WORK)/physionet2012
 	$(BIN)/wardcast train $(WORK)/physionet2012 --method bayesian-embeddings --out $(REFERENCE)/mortality-bayesian
-	$(BIN)/wardcast train $(WORK)/physionet2012 --method ensemble --members 20 --out $(REFERENCE)/mortality-ensemble
+	$(BIN)/wardcast train $(WORK)/physionet2012 --method ensemble --members 200 --out $(REFERENCE)/mortality-ensemble
 
 ccs-models: $(VENV)/.dev
 	$(BIN)/wardcast prepare eicu $(DATA)/eicu-demo --out $(WORK)/eicu
