@@ -35,7 +35,6 @@ BUNDLES = {
     f"{BAYESIAN}-resample-1": (BAYESIAN, 200, 3, "--resample"),
     f"{ENSEMBLE}-resample-1": (ENSEMBLE, 10, 5, "--resample"),
     f"{BAYESIAN}-without": (BAYESIAN, 200, 7, "--without-unit", LEFT_OUT_UNIT),
-    f"{ENSEMBLE}-without": (ENSEMBLE, 20, 8, "--without-unit", LEFT_OUT_UNIT),
 }
 
 
@@ -135,6 +134,8 @@ class Study:
         for method in METHODS:
             groups = {}
             for label, name in (("never trained on", f"{method}-without"), ("trained on", method)):
+                if name not in BUNDLES:
+                    continue
                 units = unseen.by_care_unit(self.model(name), self.made(name), self.dataset.encounters, RESAMPLING)
                 groups[f"{LEFT_OUT_UNIT}, {label}"] = next(each for each in units if each.name == LEFT_OUT_UNIT)
             groups["With a rare input"] = unseen.rare_inputs(

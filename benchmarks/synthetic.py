@@ -84,7 +84,7 @@ def heading(*cells: str) -> None:
     row(*["---"] * len(cells))
 
 
-def growth(folder: Path, test: Dataset, sizes: list[int], full: bool) -> None:
+def growth(folder: Path, test: Dataset, sizes: list[int], methods: list[Method], full: bool) -> None:
     stays, truth = still_open(test)
     noise = truth * (1 - truth)
     print(f"{len(stays):,} test encounters; mean true risk {truth.mean():.3f}; true aleatoric {noise.mean():.4f}")
@@ -92,11 +92,11 @@ def growth(folder: Path, test: Dataset, sizes: list[int], full: bool) -> None:
     columns = ("Epistemic", "Aleatoric", "Its error", "Excess NLL", "Truth in p05–p95", "Planted word", "Control word")
     heading("Method", "Training patients", *columns)
     bayesian = []
-    for method in METHODS:
+    for method in methods:
         recipe = recipe_for(method, {})
-        plan = Plan("mortality", method, recipe, members=MEMBERS if method == "ensemble" and not full else None)
+        plan = Plan("mortality", method, recipe, members=None if full else MEMBERS if method == "ensemble" else 200)
         for cohort in cohorts:
-            model = Model(method, train(cohort, plan, folder / "model"))
+            model = Model(method, train(cohort, plan, folder / f"{method}-{cohort.folder.name}"))
             risk = score_stays(model, stays, PREDICTION_HOUR).probabilities[..., 1].astype(float)
             aleatoric, (low, high) = (risk * (1 - risk)).mean(axis=0), np.quantile(risk, (0.05, 0.95), axis=0)
             row(
@@ -176,13 +176,16 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[400, 1600, 6400], help="patients in each cohort")
     parser.add_argument("--pool", type=int, default=3000, help="patients in the cohort to sample from")
     parser.add_argument("--seeds", type=int, default=10, help="halved for the ensemble, without --full")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS, help="for growth")
+    parser.add_argument("--out", type=Path, help="keep the cohorts and bundles here")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        test = synthesise(Path(scratch) / "test", 2000, TEST_SEED)
+        folder = options.out or Path(scratch)
+        test = synthesise(folder / "test", 2000, TEST_SEED)
         if options.part == "growth":
-            growth(Path(scratch), test, options.sizes, options.full)
+            growth(folder, test, options.sizes, options.methods, options.full)
         else:
-            sampling(Path(scratch), test, options.pool, options.seeds, options.full)
+            sampling(folder, test, options.pool, options.seeds, options.full)
 
 
 if __name__ == "__main__":
