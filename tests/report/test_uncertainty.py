@@ -311,6 +311,13 @@ def test_a_retrained_bundle_that_would_show_nothing_is_refused(cohort, model, mo
         study.evaluate(cohort, {"model": model}, NUMBERS, load_models([models_dir / name], "cpu"))
 
 
+def test_a_retrained_bundle_with_the_same_seed_is_refused(cohort, model, again):
+    other = Model("other", Bundle.read(again))
+    other.manifest = other.manifest.model_copy(update={"seed": model.manifest.seed})
+    with pytest.raises(WardcastError, match="has the seed of model"):
+        study.evaluate(cohort, {"model": model}, NUMBERS, {"other": other})
+
+
 def test_a_retrained_bundle_of_another_recipe_is_refused(cohort, model, again):
     other = Model("other", Bundle.read(again))
     other.manifest = other.manifest.model_copy(update={"recipe": other.manifest.recipe | {"epochs": 99}})

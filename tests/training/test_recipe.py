@@ -31,6 +31,14 @@ def test_a_file_changes_only_the_fields_that_it_names(tmp_path, text, encoding):
     assert load_recipe(str(tmp_path / "recipe"), "mortality", "ensemble") == expected
 
 
+def test_a_file_that_takes_the_teacher_away_gets_what_real_labels_need(tmp_path):
+    (tmp_path / "recipe").write_text("teacher_trees = 0\nepochs = 3\n")
+    recipe = load_recipe(str(tmp_path / "recipe"), "mortality", "bayesian-embeddings")
+    assert (recipe.rehearsals, recipe.member_epochs, recipe.epochs) == (0, 0, 3)
+    assert min(recipe.group_lasso, recipe.smoothness, recipe.averaging) > 0
+    assert recipe.degrees_of_freedom > load_recipe("default", "mortality", "bayesian-embeddings").degrees_of_freedom
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

@@ -152,6 +152,13 @@ def test_a_search_in_which_every_fit_diverges_says_so_and_writes_no_recipe(small
     assert not (tmp_path / "recipe.json").exists()
 
 
+def test_a_taught_ensembles_trial_that_diverges_does_not_end_the_search(small, tmp_path):
+    taught = {"teacher_trees": 5, "posterior": "curvature", "member_epochs": 1, "learning_rate": 1e30}
+    plan = replace(PLAN, method="ensemble", recipe=BASE.model_copy(update=taught))
+    found = search.search(small, plan, SMALL, 2, tmp_path / "recipe.json")
+    assert (found.trial, found.base_loss, found.recipe.member_epochs, found.recipe.vary) == (2, None, 1, "fold")
+
+
 def test_a_study_of_other_data_or_settings_is_refused(small, cohort, searched):
     before = trials(searched[1])
     for data, plan, bounds, named in (

@@ -98,11 +98,14 @@ def _find_codes(stays: Iterable[Stay], screen: Screen, recipe: Recipe, terminolo
 
 
 def _ratios_of(codes: Iterable[Code]) -> tuple[Ratio, ...]:
+    """A ratio that the site charts under the same name is not derived again: the two would share their tokens."""
     names = {code.name for code in codes}
     return tuple(
         ratio.model_copy(update={"denominators": below})
         for ratio in RATIOS
-        if ratio.numerator in names and (below := tuple(name for name in ratio.denominators if name in names))
+        if ratio.name not in names
+        and ratio.numerator in names
+        and (below := tuple(name for name in ratio.denominators if name in names))
     )
 
 

@@ -136,6 +136,9 @@ _DEFAULT: dict[Task, dict[str, Any]] = {
 }
 # Most of the spread of Bayesian embeddings is fitted to teachers. The curvature adds what imitating one leaves open.
 _FITTED_SPREAD = {"degrees_of_freedom": 3}
+# The default for mortality leaves it to the teacher to keep the network from learning the deaths by heart, and to size
+# the spread. A file that takes the teacher away starts from the fields' own defaults instead, which do both.
+_UNTAUGHT = {"ratios": True, "posterior": "curvature"}
 
 
 # Table 6 of Dusenberry et al. 2020.
@@ -186,8 +189,9 @@ def load_recipe(name: str, task: Task, method: Method) -> Recipe:
         raise WardcastError(f"The recipe {path} is not valid JSON or TOML: {error}.") from None
     if (base := fields.pop("base", "default")) not in ("default", "paper"):
         raise WardcastError(f"The recipe {path} has a wrong base. It must be default or paper.")
+    untaught = (base, task, fields.get("teacher_trees")) == ("default", "mortality", 0)
     try:
-        return validate(Recipe, _base(base, task, method) | fields)
+        return validate(Recipe, (_UNTAUGHT if untaught else _base(base, task, method)) | fields)
     except InvalidInput as error:
         raise WardcastError(f"The recipe {path} is wrong. {error}") from None
 

@@ -182,6 +182,9 @@ def _run(study: optuna.Study, trial: optuna.Trial, job: Job, judges: Cohort) -> 
         if epoch.last and not math.isfinite(epoch.best_loss):
             raise optuna.TrialPruned("diverged")
 
+    if job.recipe.member_epochs:
+        # The network that the members would start from speaks for them all. One member is noisier than it.
+        job = replace(job, recipe=job.recipe.model_copy(update={"member_epochs": 0, "vary": "seed"}))
     try:
         loss = judge(fit(job, 1, None, report), judges, job)
         if not math.isfinite(loss):

@@ -160,6 +160,8 @@ def _stays(dataset: Dataset, plan: Plan, split: Split) -> Iterator[tuple[Stay, i
         left_out, units = fold_code(plan.without_unit), sorted(dataset.encounters["care_unit"].drop_nulls().unique())
         if left_out not in map(fold_code, units):
             raise WardcastError(f"--without-unit must be one of this data set's: {', '.join(units) or 'it has none'}.")
+        if len(units) == 1 and not dataset.encounters["care_unit"].has_nulls():
+            raise WardcastError("This data set has one care unit, so --without-unit would leave nobody. Leave it out.")
         stays = (stay for stay in stays if fold_code(stay.timeline.context.care_unit or "") != left_out)
     return labelled(stays, plan.task, classes_of(dataset.card, plan.task))
 

@@ -21,7 +21,7 @@ class Layout:
         rows = np.arange(len(self.tokens))
         place, size = rows - np.searchsorted(self.feature, self.feature), np.bincount(self.feature)[self.feature]
         self.numeric = np.array([token.knot is not None for token in self.tokens])
-        self.hours = np.flatnonzero([token.source == "hours" for token in context])
+        self.hours = np.flatnonzero([token.source == "hours" and not token.aspect for token in context])
         # Two knots are a bare code's. A level has at least two between its far ones.
         tailed = np.array([token.aspect in LEVELS for token in self.tokens]) & (size > 2)
         # A far knot's neighbour. Any other token is its own.

@@ -237,6 +237,12 @@ def _check_retrained(models: Mapping[str, Model], retrained: Mapping[str, Model]
                 f"--retrained {name} is itself being evaluated, so none of its decisions could flip. "
                 "Train another with `wardcast train --resample` and a new --seed."
             )
+        for twin, each in models.items():
+            if _trained_alike(again, each) and again.manifest.seed == each.manifest.seed:
+                raise WardcastError(
+                    f"--retrained {name} has the seed of {twin}, so it shares that one's luck and would flip too "
+                    "little. Train another with `wardcast train --resample` and a new --seed."
+                )
 
 
 def _trained_alike(one: Model, other: Model) -> bool:
