@@ -33,7 +33,7 @@ class ModelCard(ModelIdentity):
     population: Population
     code_set: CodeSet | None
     data: TrainingData
-    metrics: list[MetricsAtHour] = Field(description="On the tuning patients, whom no member was fitted on.")
+    metrics: list[MetricsAtHour] = Field(description="On patients whom the scoring network was not fitted on.")
     recalibration: Recalibration | None = Field(description="Set if it was recalibrated on local outcomes.")
     example: dict[str, Any] = Field(description="A made-up request that it can score.")
 

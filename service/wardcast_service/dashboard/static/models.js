@@ -65,6 +65,6 @@ function accuracy(byHour) {
   ];
   return [
     table(["Hour", "Stays", ...names.map(metricName)], byHour.map(row)),
-    note("On the tuning patients, whom no member was fitted on. Accuracy in this hospital is under Audits."),
+    note("On patients whom the scoring network was not fitted on. Accuracy in this hospital is under Audits."),
   ];
 }

@@ -53,7 +53,7 @@ def _thresholds(bundles: Sequence[Evaluated], shown: Sequence[Evaluated]) -> Fig
     return Figure(
         "The members’ thresholds",
         drawing.svg(canvas),
-        "Each member has the threshold at which it met the aim on its tuning patients. The wider they spread, the less "
+        "Each member has its own threshold for the aim, set on the same patients. The wider they spread, the less "
         "one fixed cut-off would suit them all.",
     )
 
