@@ -47,7 +47,9 @@ def request_for(dataset, encounter_id, hour):
 )
 def test_a_demo_is_served_the_score_that_was_evaluated(shared_data, tmp_path, kind, task, method):
     dataset, recipe, bundle, report = (tmp_path / name for name in ("dataset", "recipe.toml", "models/demo", "report"))
-    recipe.write_text(RECIPE + ("teacher_trees = 0\nrehearsals = 0\nmember_epochs = 0\n" if task == "mortality" else ""))
+    recipe.write_text(
+        RECIPE + ("teacher_trees = 0\nrehearsals = 0\nmember_epochs = 0\n" if task == "mortality" else "")
+    )
     wardcast("prepare", kind, shared_data / f"{kind}-demo", "--out", dataset, "--window-hours", 24)
     wardcast("train", dataset, "--task", task, "--method", method, "--members", 2, "--recipe", recipe, "--out", bundle)
     quick = ("--hours", 24, "--replay-encounters", 0, "--probe-encounters", 3, "--no-logistic", "--bootstraps", 100)

@@ -7,6 +7,7 @@ import pytest
 
 from wardcast.scoring import Model
 from wardcast.uncertainty import logit
+from wardcast_training.distilling import spread
 from wardcast_training.evaluation.tokens import token_entropies
 from wardcast_training.offline import score_stays
 from wardcast_training.planted import FILLER_WORDS, PLANTED_WORD
@@ -14,7 +15,7 @@ from wardcast_training.recipe import load_recipe
 from wardcast_training.synth import TRUE_RISK, synthesise
 from wardcast_training.training import Plan, train
 
-QUICK = {"cuts": 1, "statistics": ("mean",), "bag_hours": 24, "teacher_trees": 100, "min_steps": 100, "epochs": 3}
+QUICK = {"cuts": 1, "bag_hours": 24, "teacher_trees": 100, "min_steps": 100, "epochs": 3, "rehearsals": 2}
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +24,10 @@ def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("learning")
     recipe = load_recipe("default", "mortality", "bayesian-embeddings").model_copy(update=QUICK)
     plan = Plan("mortality", "bayesian-embeddings", recipe, members=50, device="cpu")
-    return [Model("model", train(synthesise(folder / "data", size, 0), plan, folder / "model")) for size in (200, 2000)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(spread, "TEACHERS", 6)
+        cohorts = [synthesise(folder / f"data-{size}", size, 0) for size in (200, 2000)]
+        return [Model("model", train(each, plan, folder / "model")) for each in cohorts]
 
 
 @pytest.fixture(scope="module")
