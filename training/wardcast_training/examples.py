@@ -110,7 +110,8 @@ class Cohort:
 
     @property
     def outcomes(self) -> Int[np.ndarray, " stays"]:
-        return self.examples.labels[self.slots.max(axis=1)]
+        labels: np.ndarray = self.examples.labels[self.slots.max(axis=1)]
+        return labels
 
     def part(self, stays: np.ndarray) -> "Cohort":
         """By a mask, or by positions, which may repeat."""

@@ -50,7 +50,7 @@ class TaughtLessons:
         for chosen in np.split(picks, range(together * size, len(picks), together * size)):
             block = self._block(chosen, shared, THINNED_SHARE)
             order = torch.from_numpy(np.stack([each.permutation(len(chosen)) for each in own])).to(self._device)
-            for some in order.split(size, dim=1):
+            for some in torch.split(order, size, dim=1):
                 yield _part(block, some)
 
     def validation(self, count: int, size: int, shared: np.random.Generator, own: Generators) -> Iterator[Lesson]:
@@ -98,7 +98,7 @@ def _part(block: Lesson, chosen: Tensor) -> Lesson:
     """Each member's own rows of a block."""
 
     def rows(of: Tensor) -> Tensor:
-        return of[0].index_select(0, chosen.flatten()).unflatten(0, chosen.shape)
+        return torch.unflatten(of[0].index_select(0, chosen.flatten()), 0, chosen.shape)
 
     mixtures = {table: Mixture(rows(each.weights), each.tokens) for table, each in block.batch.mixtures.items()}
     own = (torch.arange(len(chosen), device=chosen.device)[:, None], chosen)

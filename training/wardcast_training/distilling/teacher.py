@@ -31,7 +31,7 @@ class Material:
         self._rows = np.unique(cohort.slots[cohort.slots >= 0])
         parts = np.split(self._rows, range(ROWS_TOGETHER, len(self._rows), ROWS_TOGETHER))
         inputs = [self._inputs(part) for part in parts]
-        self.mass: Float[np.ndarray, " tokens"] = sum(each.sum(axis=0, dtype=np.float64) for each in inputs)
+        self.mass: Float[np.ndarray, " tokens"] = np.sum([each.sum(0, np.float64) for each in inputs], axis=0)
         self.mass /= len(self._rows)
         self.basis = smooth_basis(self.layout, self.mass)
         self.terms = scipy.sparse.vstack([each @ self.basis for each in inputs], format="csr")

@@ -57,7 +57,7 @@ def logits(weights: Mapping[str, Tensor], batch: Batch) -> Float[Tensor, "member
         rows = weights[f"embeddings.{table}"]
         # Transposed, because PyTorch's batched product is four times slower with a result under 16 columns wide.
         product = (rows if tokens is None else rows[:, tokens]).mT @ mixture.flatten(1, 2).mT
-        return product.mT.unflatten(1, mixture.shape[1:3])
+        return torch.unflatten(product.mT, 1, mixture.shape[1:3])
 
     sequence = torch.cat([embed(table) for table in SEQUENCE_TABLES if table in batch.mixtures], dim=-1)
     layer = 0
