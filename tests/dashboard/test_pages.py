@@ -201,4 +201,4 @@ def test_a_patients_page_says_what_moved_the_model_and_warns_of_an_extreme_value
     page.get_by_role("link", name="ill", exact=True).click()
     expect(page.locator(".drivers").first).to_contain_text(re.compile(r"Blood urea nitrogen120 mg/dL.*\+\d"))
     expect(page.get_by_text("they are not causes")).to_be_visible()
-    expect(page.get_by_text("Caution. The model reads a value this extreme")).to_be_visible()
+    expect(page.get_by_text("Caution. Few training patients had a value this extreme")).to_be_visible()

@@ -1,5 +1,6 @@
 import json
 
+import jsonschema
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -74,3 +75,10 @@ JSON = st.recursive(
 def test_any_batch_splits_into_its_items(items, indent):
     body = json.dumps({"requests": items}, indent=indent, ensure_ascii=False).encode()
     assert [json.loads(each) for each in split_batch(body, ScoringSettings())] == items
+
+
+def test_a_batch_with_drivers_is_as_its_schema_says(client):
+    reply = client.post(URL, params={"include": "drivers"}, json={"requests": [made_up.request()]}).json()
+    assert reply["results"][0]["prediction"]["drivers"]["members"]
+    document = client.get("/openapi.json").json()
+    jsonschema.validate(reply, {"$ref": "#/components/schemas/BatchReply", "components": document["components"]})

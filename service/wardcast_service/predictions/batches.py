@@ -10,7 +10,7 @@ from wardcast.errors import InvalidInput
 from wardcast.records import Record
 from wardcast.request import PredictionRequest
 from wardcast.settings import ScoringSettings
-from wardcast_service.predictions.store import RecordedPrediction
+from wardcast_service.predictions.explaining import ExplainedPrediction
 from wardcast_service.problems import ProblemDetails
 
 _START = re.compile(r'\s*\{\s*"requests"\s*:\s*\[\s*', re.ASCII)
@@ -28,7 +28,7 @@ class BatchResult(Record):
     """Either `prediction` or `error`."""
 
     status: int = Field(description="What this request would have got by itself.")
-    prediction: RecordedPrediction | None = None
+    prediction: ExplainedPrediction | None = None
     error: ProblemDetails | None = None
 
 
