@@ -37,12 +37,16 @@ def read_json(body: bytes, settings: ScoringSettings) -> Any:
         raise InvalidInput.at(
             "", f"The JSON is nested deeper than the limit of {settings.max_nesting} levels. Flatten it."
         )
+    if fields > objects * MAX_FIELDS > 0:
+        raise _too_many_fields()
     suspect = "\\" in text and "\\u" in text
     # orjson is several times faster, but it says too little of what is wrong, and keeps the last of a repeated field.
     with suppress(orjson.JSONDecodeError):
         document = orjson.loads(text)
         if _count_fields(document, objects) == fields and not (suspect and "\\u0000" in text):
             return document
+        # Two parsed copies of a dense body would not fit in memory.
+        del document
 
     def real(literal: str) -> float:
         nonlocal suspect
@@ -114,14 +118,14 @@ _NOT_MARKS = bytes(set(range(256)) - set(b'"[]{}:'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
-def _count_fields(document: object, objects: int) -> int | None:
-    """Level by level, until all objects have been met. None if one has too many fields."""
+def _count_fields(document: object, objects: int) -> int:
+    """Level by level, until all objects have been met."""
     level, fields = [document], 0
     while level:
         found = [each for each in level if type(each) is dict]
         sizes = list(map(len, found))
         if max(sizes, default=0) > MAX_FIELDS:
-            return None
+            raise _too_many_fields()
         objects, fields = objects - len(found), fields + sum(sizes)
         if not objects:
             break
@@ -130,12 +134,14 @@ def _count_fields(document: object, objects: int) -> int | None:
     return fields
 
 
+def _too_many_fields() -> InvalidInput:
+    """Each unknown field would cost an error of a hundred times its size."""
+    return InvalidInput.at("", f"An object has more than the limit of {MAX_FIELDS:,} fields. Send only the known ones.")
+
+
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    # Each unknown field would cost an error of a hundred times its size.
     if len(pairs) > MAX_FIELDS:
-        raise InvalidInput.at(
-            "", f"An object has more than the limit of {MAX_FIELDS:,} fields. Send only the known ones."
-        )
+        raise _too_many_fields()
     fields = dict(pairs)
     if len(fields) < len(pairs):
         seen: set[str] = set()
