@@ -9,14 +9,15 @@ from functools import lru_cache
 import numpy as np
 from pydantic import Field
 
-from wardcast.encoding import Encoded, Encoder, Table, Token, Tokens, joined, number_features
+from wardcast.encoding import Encoder
+from wardcast.names import STATISTICS
 from wardcast.records import Record
 from wardcast.reply import Prediction
 from wardcast.scoring import Model
 from wardcast.screening import HEIGHT, Screened
 from wardcast.timeline import Timeline
 from wardcast.times import to_datetime
-from wardcast.vocabulary import STATISTICS
+from wardcast.tokens import Encoded, Table, Token, Tokens, joined, number_features
 
 SHOWN = 5
 # Inputs × members stays near this, so that the cost does not grow with a model's members.

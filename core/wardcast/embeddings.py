@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from wardcast.draws import draw
-from wardcast.encoding import Tokens
+from wardcast.tokens import Tokens
 
 CACHE_BYTES = 64 * 2**20
 # Rows are gathered this much at a time, which bounds memory and stays within the processor's cache.

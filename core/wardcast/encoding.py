@@ -2,53 +2,22 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
 
 from wardcast.features import Features, Quotient, bag_of, measure
+from wardcast.names import STATISTICS
 from wardcast.screening import HEIGHT, Screen, Screened, starts_of_runs
 from wardcast.terminology import Terminology, fold_code
 from wardcast.timeline import Timeline
 from wardcast.times import HOUR
-from wardcast.vocabulary import STATISTICS, Code, Knots, Ratio, Vocabulary, words_of
+from wardcast.tokens import Encoded, Table, Token, Tokens, joined
+from wardcast.vocabulary import Code, Knots, Ratio, Vocabulary, words_of
 
-# Each has an embedding table. The first three feed the LSTM bag by bag; the context joins its last state.
-Table = Literal["numbers", "codes", "words", "context"]
 # In the context a bare code is between "now" and "earlier", by the hours since it last came.
 RECENCY_KNOTS = (2.0, 12.0)
 _ANY = (-np.inf, np.inf)
 _STATISTIC = np.arange(len(STATISTICS))
-
-
-class Tokens(NamedTuple):
-    """A bag's embedding is the weighted sum of its tokens' rows. No pair of bag and token comes twice."""
-
-    bag: Int[np.ndarray, " entries"]
-    token: Int[np.ndarray, " entries"]
-    weight: Float[np.ndarray, " entries"]
-
-
-@dataclass(frozen=True)
-class Encoded:
-    bags: int
-    tables: dict[Table, Tokens]
-
-
-class Token(NamedTuple):
-    """What a row of an embedding table stands for: `HR`, `max`, 120.0."""
-
-    source: str
-    aspect: str = ""
-    knot: float | None = None
-
-
-def number_features(tokens: Sequence[Token]) -> Int[np.ndarray, " tokens"]:
-    """Each token's feature, counted from 0. The knots of one feature stand together, so these never decrease."""
-    index: dict[tuple[str, str], int] = {}
-    return np.array([index.setdefault((token.source, token.aspect), len(index)) for token in tokens])
 
 
 class _Scales:
@@ -223,7 +192,3 @@ def _weighed(code: Code, terminology: Terminology) -> tuple[float, float]:
     if code.kind != "level" or len(code.knots) < 2 or (measurement and measurement.kind == "size"):
         return _ANY
     return 2 * code.knots[0] - code.knots[1], 2 * code.knots[-1] - code.knots[-2]
-
-
-def joined(*parts: Tokens) -> Tokens:
-    return Tokens(*map(np.concatenate, zip(*parts, strict=True)))

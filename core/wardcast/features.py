@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from wardcast.names import STATISTICS
 from wardcast.screening import starts_of_runs
 from wardcast.times import HOUR
-from wardcast.vocabulary import STATISTICS
 
 RECENT_HOURS = 12
 HALF_LIFE_HOURS = 4

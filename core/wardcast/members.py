@@ -9,10 +9,10 @@ from jaxtyping import Float
 
 from wardcast.draws import draw
 from wardcast.embeddings import DRAWS_TOGETHER, BayesianEmbeddingTable, EmbeddingTable
-from wardcast.encoding import Encoded, Table, joined
 from wardcast.errors import BundleError
 from wardcast.names import Device
 from wardcast.runtime import on_device, open_session
+from wardcast.tokens import Encoded, Table, joined
 
 TABLES: tuple[Table, ...] = ("numbers", "codes", "words", "context")
 # One pass holds at most this many bytes of drawn weights, and this many bags over all members and patients.

@@ -12,3 +12,7 @@ Method = Literal[
     "bayesian-rnn-hidden-output",
     "fully-bayesian",
 ]
+Statistic = Literal["mean", "min", "max", "first", "last", "recent", "change", "std"]
+STATISTICS: tuple[Statistic, ...] = ("mean", "min", "max", "first", "last", "recent", "change", "std")
+# Those that are a value of the measurement itself, which can be far out.
+LEVELS: tuple[Statistic, ...] = ("mean", "min", "max", "last", "recent")

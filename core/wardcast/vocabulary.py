@@ -5,15 +5,12 @@ from typing import Literal
 
 from pydantic import Field, PositiveFloat
 
+from wardcast.names import Statistic
 from wardcast.records import Record
 
 ENCODER_VERSION = 1
 Knots = tuple[float, ...]
 Kind = Literal["level", "amount", "flag", "text"]
-Statistic = Literal["mean", "min", "max", "first", "last", "recent", "change", "std"]
-STATISTICS: tuple[Statistic, ...] = ("mean", "min", "max", "first", "last", "recent", "change", "std")
-# Those that are a value of the measurement itself, which can be far out.
-LEVELS: tuple[Statistic, ...] = ("mean", "min", "max", "last", "recent")
 _WORD = re.compile(r"[^\W_]+")
 
 

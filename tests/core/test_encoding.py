@@ -9,8 +9,9 @@ import made_up
 from made_up import at
 from wardcast.accounting import account
 from wardcast.encoding import Encoder
+from wardcast.names import STATISTICS
 from wardcast.terminology import icu_terminology
-from wardcast.vocabulary import STATISTICS, Code, Ratio, Vocabulary
+from wardcast.vocabulary import Code, Ratio, Vocabulary
 
 SPECIAL = {
     "HR": {"knots": (60, 100, 140), "seen": (40, 180), "expected_from_hour": 1, "statistics": {"max": (100, 200)}},

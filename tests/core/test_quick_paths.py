@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 import made_up
 from wardcast.documents import read_json
 from wardcast.embeddings import BayesianEmbeddingTable
-from wardcast.encoding import Tokens
 from wardcast.errors import InvalidInput
 from wardcast.plain_events import plain_events
 from wardcast.request import read_request
 from wardcast.settings import ScoringSettings
+from wardcast.tokens import Tokens
 from wardcast.uncertainty import summarise
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)

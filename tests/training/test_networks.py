@@ -8,9 +8,9 @@ import torch
 from torch.distributions import Laplace, Normal
 
 from wardcast.draws import standard_normals
-from wardcast.encoding import Encoded, Tokens
 from wardcast.members import MemberNetwork
 from wardcast.names import Method
+from wardcast.tokens import Encoded, Tokens
 from wardcast_training.networks.graph import build_graph
 from wardcast_training.networks.network import Batch, Mixture, logits, weight_shapes
 from wardcast_training.networks.priors import kl_divergence, penalty

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 
-from wardcast.encoding import Encoded, Encoder, Table
+from wardcast.encoding import Encoder
 from wardcast.errors import WardcastError
 from wardcast.manifest import Population
 from wardcast.scoring import refusal
+from wardcast.tokens import Encoded, Table
 from wardcast_training.dataset import Stay
 from wardcast_training.networks.network import Batch, Mixture
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from wardcast.encoding import RECENCY_KNOTS, Encoder
 from wardcast.errors import WardcastError
+from wardcast.names import LEVELS, STATISTICS, Statistic
 from wardcast.screening import HEIGHT, Fate, Screen, significant
 from wardcast.terminology import Terminology, fold_code, fold_unit
 from wardcast.times import HOUR
-from wardcast.vocabulary import LEVELS, STATISTICS, Code, Kind, Knots, Ratio, Statistic, Vocabulary, words_of
+from wardcast.vocabulary import Code, Kind, Knots, Ratio, Vocabulary, words_of
 from wardcast_training.dataset import Card, Stay
 from wardcast_training.recipe import Recipe
 

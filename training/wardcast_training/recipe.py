@@ -8,9 +8,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from wardcast.errors import InvalidInput, WardcastError
-from wardcast.names import Method, Task
+from wardcast.names import STATISTICS, Method, Statistic, Task
 from wardcast.records import Record, validate
-from wardcast.vocabulary import STATISTICS, Statistic
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Layer = Literal["embeddings", "lstm", "hidden", "output"]

@@ -13,11 +13,11 @@ from sqlalchemy import Row, select
 
 from wardcast.bundle import MANIFEST
 from wardcast.catalogue import open_model
-from wardcast.encoding import Encoded
 from wardcast.errors import WardcastError
 from wardcast.runtime import granted_cores
 from wardcast.scoring import Model, refusal
 from wardcast.timeline import Timeline
+from wardcast.tokens import Encoded
 from wardcast_service.audits.landmark import read_landmarks
 from wardcast_service.audits.selection import AuditQuery, resolve
 from wardcast_service.database import Database

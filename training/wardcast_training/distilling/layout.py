@@ -4,8 +4,9 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float
 
-from wardcast.encoding import Encoder, number_features
-from wardcast.vocabulary import LEVELS
+from wardcast.encoding import Encoder
+from wardcast.names import LEVELS
+from wardcast.tokens import number_features
 from wardcast_training.networks.network import Batch
 
 Inputs = Float[scipy.sparse.csr_array, "examples tokens"]

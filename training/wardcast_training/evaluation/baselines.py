@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 
 from wardcast.encoding import Encoder
 from wardcast.metrics import BinaryMetrics
-from wardcast.vocabulary import STATISTICS
+from wardcast.names import STATISTICS
 from wardcast_training.dataset import SCORE_PREFIX, Stay
 from wardcast_training.evaluation.accuracy import Comparison, Resampling, compare
 from wardcast_training.evaluation.calibration import NetBenefit, net_benefit

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from wardcast.bundle import Bundle
-from wardcast.encoding import Encoder, Table, Token
+from wardcast.encoding import Encoder
 from wardcast.records import Record
+from wardcast.tokens import Table, Token
 from wardcast_training.evaluation.agreement import spearman
 
 

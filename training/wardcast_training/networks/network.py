@@ -11,7 +11,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from wardcast.encoding import Table
+from wardcast.tokens import Table
 from wardcast_training.recipe import Recipe
 
 SEQUENCE_TABLES: tuple[Table, ...] = ("numbers", "codes", "words")

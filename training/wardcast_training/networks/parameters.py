@@ -7,8 +7,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from wardcast.encoding import Encoder, number_features
+from wardcast.encoding import Encoder
 from wardcast.names import Method
+from wardcast.tokens import number_features
 from wardcast_training.networks.network import weight_shapes
 from wardcast_training.networks.priors import kl_divergence, penalty
 from wardcast_training.recipe import BAYESIAN_LAYERS, Recipe
