@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from experiments import print_table
 
 from wardcast.bundle import Bundle
 from wardcast.documents import read_json
@@ -93,13 +94,13 @@ def recovery(model: Model, timelines: list[Timeline]) -> None:
         place[row, column] = right.index(codes[column]) if codes[column] in right else SHOWN
         opposed[row, column] = codes[column] in wrong
     strong = np.abs(effects) >= STRONG
-    print(f"\n| Cause | Stays where it is strong | In the right {SHOWN} | In the first 2 | In the wrong list |")
-    print("| --- | --- | --- | --- | --- |")
+    table = [("Cause", "Stays where it is strong", f"In the right {SHOWN}", "In the first 2", "In the wrong list")]
     rows = {cause.name: strong & (np.arange(len(CAUSES)) == at) for at, cause in enumerate(CAUSES)}
     for name, own in (rows | {"All": strong}).items():
         if own.any():
             shares = ((place[own] < SHOWN).mean(), (place[own] < 2).mean(), opposed[own].mean())
-            print(f"| {name} | {own.sum()} |", " | ".join(f"{each:.0%}" for each in shares), "|")
+            table.append((name, own.sum(), *(f"{each:.0%}" for each in shares)))
+    print_table("The planted causes among the drivers", table)
     raised = np.flatnonzero(effects.max(axis=1) >= STRONG)
     planted = np.mean([bool(found[at].raising) and found[at].raising[0].code in codes for at in raised])
     strongest = (place[raised, effects[raised].argmax(axis=1)] == 0).mean()

@@ -8,19 +8,15 @@ The recipe is the paper's, with no layer wider than --width. Bundles that are al
 
 import argparse
 import json
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any, get_args
+
+from experiments import heading, row, wardcast
 
 from wardcast.names import Method
 from wardcast_training.recipe import load_recipe
 
 METRICS = {"auc_pr": "AUC-PR", "auc_roc": "AUC-ROC", "nll": "NLL"}
-
-
-def wardcast(*arguments: object) -> None:
-    subprocess.run([sys.executable, "-m", "wardcast", *map(str, arguments)], check=True, stdout=sys.stderr)
 
 
 def train(dataset: Path, out: Path, method: Method, width: int, members: int) -> Path:
@@ -34,10 +30,9 @@ def train(dataset: Path, out: Path, method: Method, width: int, members: int) ->
     return out / method
 
 
-def row(method: str, result: dict[str, Any], hour: str) -> list[str]:
+def figures(result: dict[str, Any], hour: str) -> list[str]:
     tuning, held_out = result["tuning"]["metrics"], result["hours"][hour]
     return [
-        f"`{method}`",
         *(f"{tuning[name]['value']:.3f}" for name in METRICS),
         *("{value:.3f} ({low:.3f} to {high:.3f})".format(**held_out["metrics"][name]) for name in METRICS),
         f"{held_out['metrics']['ece']['value']:.3f}",
@@ -60,9 +55,9 @@ def main() -> None:
     quick = ("--hours", flags.hour, "--replay-encounters", 0, "--no-logistic")
     wardcast("evaluate", flags.dataset, *bundles, *quick, "--probe-encounters", 0, "--out", report)
     results = json.loads((report / "metrics.json").read_text())["bundles"]
-    headings = ["Method", *(f"Tuning {name}" for name in METRICS.values()), *METRICS.values(), "ECE", "Logit std"]
-    for cells in (headings, ["---"] * len(headings), *(row(name, each, flags.hour) for name, each in results.items())):
-        print("|", " | ".join(cells), "|")
+    heading("Method", *(f"Tuning {name}" for name in METRICS.values()), *METRICS.values(), "ECE", "Logit std")
+    for method, result in results.items():
+        row(f"`{method}`", *figures(result, flags.hour))
 
 
 if __name__ == "__main__":

@@ -4,13 +4,12 @@ OMP_NUM_THREADS=1 python benchmarks/models.py PHYSIONET TREES.py --out work/mode
 """
 
 import argparse
-import subprocess
-import sys
 from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
 from cross_validation import HOURS, METHODS, CrossValidation, Trees
+from experiments import print_table, wardcast
 
 from wardcast.bundle import Bundle
 from wardcast.metrics import BinaryMetrics
@@ -38,21 +37,10 @@ BUNDLES = {
 }
 
 
-def wardcast(*words):
-    subprocess.run([sys.executable, "-m", "wardcast", *map(str, words)], check=True, stdout=sys.stderr)
-
-
 def shown(estimate, form=".3f"):
     if estimate.value is None or estimate.low is None:
         return "undefined" if estimate.value is None else f"{estimate.value:{form}}"
     return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"
-
-
-def print_table(title, rows):
-    heading, *body = rows
-    print(f"\n{title}\n")
-    for row in (heading, ["---"] * len(heading), *body):
-        print("|", " | ".join(map(str, row)), "|", flush=True)
 
 
 class Study:
@@ -60,7 +48,7 @@ class Study:
 
     def __init__(self, dataset, trees, out):
         self.dataset, self.trees, self.out = dataset, trees, out
-        self.model, self.made = cache(self.model), cache(self.made)
+        self.model, self._scored, self.retraining = cache(self.model), cache(self._scored), cache(self.retraining)
 
     @cached_property
     def stays(self):
@@ -74,6 +62,10 @@ class Study:
         return Model(name, Bundle.read(folder))
 
     def made(self, name, hour=HOURS[0]):
+        # A cache would tell a call that leaves the hour out from one that gives the same hour.
+        return self._scored(name, hour)
+
+    def _scored(self, name, hour):
         return predict(self.model(name), self.stays, hour)
 
     def accuracy(self):

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import scipy.stats
 import torch
+from experiments import heading, row
 from scipy.special import rel_entr
 
 from wardcast.encoding import Encoder
@@ -72,16 +73,6 @@ def word_effect(model: Model, stays: list[Stay], word: str) -> float:
         for some in (lacking, [with_word(each, word) for each in lacking])
     )
     return float((after - before).mean())
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def heading(*cells: str) -> None:
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def growth(folder: Path, test: Dataset, sizes: list[int], methods: list[Method], full: bool) -> None:
