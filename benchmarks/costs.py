@@ -47,7 +47,7 @@ def paper_sized(bundle):
     """The paper's Bayesian embeddings model on this bundle's codes. Its weights are random, which costs the same."""
     from wardcast_training.networks.graph import build_graph
     from wardcast_training.networks.network import weight_shapes
-    from wardcast_training.recipe import load_recipe
+    from wardcast_training.recipe_files import load_recipe
 
     recipe, chance = load_recipe("paper", "mortality", "bayesian-embeddings"), np.random.default_rng(0)
     codes = tuple(code.model_copy(update={"statistics": {}}) for code in bundle.vocabulary.codes)

@@ -18,10 +18,10 @@ from scipy.stats import t as student_t
 from wardcast.metrics import BinaryMetrics
 from wardcast.scoring import refusal
 from wardcast_training.dataset import Dataset
-from wardcast_training.examples import Examples
+from wardcast_training.examples import Example, Examples
 from wardcast_training.fitting import fit
 from wardcast_training.networks.parameters import sample
-from wardcast_training.recipe import load_recipe
+from wardcast_training.recipe_files import load_recipe
 from wardcast_training.rehearsal import death_logits
 from wardcast_training.training import Plan, population_of, prepare_job
 
@@ -56,17 +56,18 @@ class CrossValidation:
     @cached_property
     def _prepared(self):
         plan = Plan("mortality", "ensemble", load_recipe("default", "mortality", "ensemble"), device="cpu")
-        job, population = prepare_job(self._dataset, plan, ("train", "tuning")), population_of(self._dataset)
+        encoder, job = prepare_job(self._dataset, plan, ("train", "tuning"))
+        population, window = population_of(self._dataset), self._dataset.card.window_hours
         stays = [
             each
             for each in chain(self._dataset.stays("train"), self._dataset.stays("tuning"))
-            if not refusal(population, job.encoder, each.timeline, job.encoder.screen(each.timeline))
+            if not refusal(population, encoder, each.timeline, encoder.screen(each.timeline))
         ]
         assert [each.died for each in stays] == job.cohort.outcomes.astype(bool).tolist()
         at_hours = {}
         for hour in HOURS:
-            encoded = [job.encoder(each.timeline.at_hour(hour)) for each in stays]
-            examples = Examples(encoded, job.cohort.outcomes, [hour] * len(stays), job.encoder)
+            cut = (Example(encoder(each.timeline.at_hour(hour)), each.died, hour / window) for each in stays)
+            examples = Examples(cut, encoder.tokens)
             at_hours[hour] = replace(job, cohort=replace(job.cohort, examples=examples))
         return job, np.array([each.encounter_id for each in stays]), at_hours
 

@@ -14,7 +14,7 @@ from typing import Any, get_args
 from experiments import heading, row, wardcast
 
 from wardcast.names import Method
-from wardcast_training.recipe import load_recipe
+from wardcast_training.recipe_files import load_recipe
 
 METRICS = {"auc_pr": "AUC-PR", "auc_roc": "AUC-ROC", "nll": "NLL"}
 

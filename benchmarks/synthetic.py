@@ -19,9 +19,11 @@ from wardcast.names import Method
 from wardcast.scoring import Model
 from wardcast.terminology import icu_terminology
 from wardcast.uncertainty import logit, mutual_information
+from wardcast_training.cutting import cut_stays
 from wardcast_training.dataset import Dataset, Stay
+from wardcast_training.devices import CPU
 from wardcast_training.evaluation.tokens import describe_table, token_entropies
-from wardcast_training.examples import Examples, cut_stays
+from wardcast_training.examples import Example, Examples
 from wardcast_training.fitting import fit
 from wardcast_training.job import Job
 from wardcast_training.lexicon import learn_vocabulary
@@ -29,7 +31,8 @@ from wardcast_training.networks.network import Batch, logits
 from wardcast_training.networks.parameters import sample
 from wardcast_training.offline import labelled, score_stays
 from wardcast_training.planted import FILLER_WORDS, PLANTED_WORD, PREDICTION_HOUR
-from wardcast_training.recipe import Recipe, load_recipe
+from wardcast_training.recipe import Recipe
+from wardcast_training.recipe_files import load_recipe
 from wardcast_training.synth import TRUE_RISK, synthesise
 from wardcast_training.training import Plan, population_of, train
 
@@ -43,7 +46,7 @@ FIRST_LABELS = MORE_LABELS = 300
 
 
 def recipe_for(method: Method, changes: dict[str, float]) -> Recipe:
-    return load_recipe("default", "mortality", method).model_copy(update=changes)
+    return replace(load_recipe("default", "mortality", method), **changes)
 
 
 def still_open(data: Dataset) -> tuple[list[Stay], np.ndarray]:
@@ -110,10 +113,10 @@ def growth(folder: Path, test: Dataset, sizes: list[int], methods: list[Method],
         row(f"{size:,}", len(words), rare, common, f"{describe_table(words).correlation:.2f}")
 
 
-def at_prediction_hour(job: Job, stays: list[Stay]) -> Batch:
-    encoded = [job.encoder(each.timeline.at_hour(PREDICTION_HOUR)) for each in stays]
-    examples = Examples(encoded, [0] * len(stays), [PREDICTION_HOUR] * len(stays), job.encoder)
-    return examples.batch(np.arange(len(stays))[None], job.device)
+def at_prediction_hour(encoder: Encoder, stays: list[Stay]) -> Batch:
+    progress = PREDICTION_HOUR / encoder.vocabulary.window_hours
+    cut = (Example(encoder(each.timeline.at_hour(PREDICTION_HOUR)), 0, progress) for each in stays)
+    return Examples(cut, encoder.tokens).batch(np.arange(len(stays))[None], CPU)
 
 
 def fitted_on(job: Job, chosen: np.ndarray, members: int, batch: Batch) -> np.ndarray:
@@ -136,9 +139,9 @@ def sampling(folder: Path, test: Dataset, patients: int, seeds: int, full: bool)
     encoder = Encoder(learn_vocabulary(lambda: stays, pool.card, recipe, icu_terminology()), icu_terminology())
     cohort = cut_stays(labelled(stays, "mortality", ()), encoder, population_of(pool), recipe.cuts, 0)
     assert len(cohort.slots) == len(stays)
-    encoded = Job(cohort, encoder, recipe, "ensemble", 2, 0, torch.device("cpu"))
+    encoded = Job(cohort, recipe, "ensemble", 2, 0, CPU)
     died = np.array([each.died for each in stays])
-    pool_batch, test_batch = at_prediction_hour(encoded, stays), at_prediction_hour(encoded, test_stays)
+    pool_batch, test_batch = at_prediction_hour(encoder, stays), at_prediction_hour(encoder, test_stays)
 
     print(f"\nExcess NLL with {FIRST_LABELS} random labels and {MORE_LABELS} more, from a pool of {len(stays):,}")
     heading("Method", "Seeds", "Random", "Adaptive", "Difference (95% CI)", "Adaptive won", "Deaths: random, adaptive")

@@ -13,6 +13,6 @@ lock() {
 # On x86-64, pyproject.toml asks for ONNX Runtime's GPU wheel. Resolving for Arm gives the small one, for both.
 lock cpu aarch64 pyproject.toml "$@"
 lock cuda x86_64 pyproject.toml --extra cuda "$@"
-lock train x86_64 pyproject.toml --extra train --constraint constraints.txt "$@"
+lock train x86_64 pyproject.toml --extra train --extra ray --constraint constraints.txt "$@"
 python3 -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")' |
     lock build x86_64 - "$@"

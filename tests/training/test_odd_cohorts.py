@@ -14,13 +14,13 @@ from wardcast_training import training
 from wardcast_training.dataset import write_dataset
 from wardcast_training.distilling.layout import Layout
 from wardcast_training.offline import score_stays
-from wardcast_training.recipe import load_recipe
+from wardcast_training.recipe_files import load_recipe
 
 SHRUNK = {"teacher_trees": 3, "epochs": 1, "min_steps": 2, "batch_size": 16, "min_stays": 3, "rehearsals": 2}
 
 
 def plan(method="ensemble"):
-    recipe = load_recipe("default", "mortality", method).model_copy(update=SHRUNK)
+    recipe = replace(load_recipe("default", "mortality", method), **SHRUNK)
     return training.Plan("mortality", method, recipe, members=2, device="cpu")
 
 
@@ -66,8 +66,8 @@ def test_it_trains_a_model_that_scores_and_explains(altered, tmp_path, method, c
 
 
 def test_a_sites_code_is_not_confused_with_a_ratio_or_the_hours_of_the_same_name(altered):
-    encoder = training.prepare_job(altered(events=renamed(Glucose="HR/SysBP", Temp="hours")), plan()).encoder
-    layout = Layout(encoder)
+    encoder = training.prepare_job(altered(events=renamed(Glucose="HR/SysBP", Temp="hours")), plan())[0]
+    layout = Layout(encoder.tokens)
     assert (np.diff(layout.feature) >= 0).all()
     assert [layout.tokens[at].knot for at in layout.hours] == [0, 6, 12, 24, 48]
 

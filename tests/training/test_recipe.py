@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from wardcast.errors import WardcastError
-from wardcast_training.recipe import load_recipe
+from wardcast_training.recipe_files import load_recipe
 
 # Table 6 of Dusenberry et al. 2020. None stands for its dashes.
 COLUMNS = ("batch_size", "learning_rate", "annealing_steps", "prior_scale", "embedding_width", "embedding_multiplier")
@@ -20,14 +22,14 @@ TABLE_6 = {
 def test_the_paper_recipe_is_table_6_with_one_day_bags(method):
     row = {name: value for name, value in zip(COLUMNS, TABLE_6[method], strict=True) if value is not None}
     expected = row | {"bag_hours": 24, "pooling": "mean", "vary": "seed", "clip_norm": 7.29, "prior": "normal"}
-    assert load_recipe("paper", "mortality", method).model_dump(include=set(expected)) == expected
+    assert load_recipe("paper", "mortality", method).as_json().items() >= expected.items()
 
 
 @pytest.mark.parametrize("text", ['{"base": "paper", "epochs": 3}', 'base = "paper"\r\nepochs = 3\r\n'])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_changes_only_the_fields_that_it_names(tmp_path, text, encoding):
     (tmp_path / "recipe").write_bytes(text.encode(encoding))
-    expected = load_recipe("paper", "mortality", "ensemble").model_copy(update={"epochs": 3})
+    expected = replace(load_recipe("paper", "mortality", "ensemble"), epochs=3)
     assert load_recipe(str(tmp_path / "recipe"), "mortality", "ensemble") == expected
 
 

@@ -19,7 +19,7 @@ PLAN = training.Plan("mortality", "ensemble", Recipe(**made_up.SMALL_RECIPE | RE
 
 @pytest.fixture(scope="module")
 def job(cohort):
-    return training.prepare_job(cohort, PLAN)
+    return training.prepare_job(cohort, PLAN)[1]
 
 
 def test_a_rehearsals_network_never_learns_from_the_outcomes_that_judge_it(job, monkeypatch):
@@ -32,7 +32,7 @@ def test_a_rehearsals_network_never_learns_from_the_outcomes_that_judge_it(job, 
     for slots, outcome in zip(cohort.slots[judged], np.roll(cohort.outcomes[judged], 1), strict=True):
         labels[slots[slots >= 0]] = outcome
     monkeypatch.setattr(cohort.examples, "labels", labels)
-    after = fitting.fit(rehearsal_job(replace(job, _kept=[])), 2, None, lambda _: None)
+    after = fitting.fit(rehearsal_job(job), 2, None, lambda _: None)
     name = "embeddings.context"
     assert torch.equal(before[name][0], after[name][0])
     assert not torch.equal(before[name][1], after[name][1])
@@ -69,7 +69,7 @@ def test_a_resample_repeats_some_patients_and_keeps_each_in_one_fold(job):
 
 def test_a_unit_can_be_left_out_and_one_that_is_not_there_is_named(cohort):
     units = sorted(cohort.encounters["care_unit"].unique())
-    job = training.prepare_job(cohort, replace(PLAN, without_unit=units[0].lower()))
-    assert sorted(job.encoder.vocabulary.context_categories["care_unit"]) == units[1:]
+    encoder, _ = training.prepare_job(cohort, replace(PLAN, without_unit=units[0].lower()))
+    assert sorted(encoder.vocabulary.context_categories["care_unit"]) == units[1:]
     with pytest.raises(WardcastError, match=", ".join(units)):
         training.prepare_job(cohort, replace(PLAN, without_unit="NICU"))

@@ -13,10 +13,11 @@ from typer.testing import CliRunner
 import made_up
 from wardcast.cli import app
 from wardcast.errors import WardcastError
-from wardcast_training import fitting, search
+from wardcast_training import fitting, judging, search, trials
 from wardcast_training.dataset import write_dataset
 from wardcast_training.networks.network import logits
-from wardcast_training.recipe import Recipe, load_recipe
+from wardcast_training.recipe import Recipe
+from wardcast_training.recipe_files import load_recipe, write_recipe
 from wardcast_training.stack import Epoch
 from wardcast_training.training import Plan, prepare_job
 
@@ -37,7 +38,7 @@ def searched(small, tmp_path_factory):
     return search.search(small, PLAN, SMALL, 4, out), out
 
 
-def trials(out):
+def studied(out):
     with closing(sqlite3.connect(search.study_path(out))) as connection:
         storage = optuna.storages.RDBStorage("sqlite://", engine_kwargs={"creator": lambda: connection})
         return [
@@ -76,11 +77,11 @@ def test_bounds_hold_for_the_trials_and_for_the_base():
 
 def test_the_file_holds_the_best_trial_and_the_first_is_the_base(searched):
     found, out = searched
-    every = trials(out)
+    every = studied(out)
     assert every[0][1:] == ({}, found.base_loss)
     _, params, loss = min((each for each in every if each[0] == "COMPLETE"), key=lambda each: each[2])
     assert found.loss == loss
-    assert load_recipe(str(out), "mortality", PLAN.method) == BASE.model_copy(update=params)
+    assert load_recipe(str(out), "mortality", PLAN.method) == replace(BASE, **params)
 
 
 def test_a_search_that_was_stopped_ends_as_if_it_had_not_been(small, searched, tmp_path, monkeypatch):
@@ -92,13 +93,13 @@ def test_a_search_that_was_stopped_ends_as_if_it_had_not_been(small, searched, t
             raise KeyboardInterrupt
         return fitting.fit(*arguments)
 
-    monkeypatch.setattr(search, "fit", stopping)
+    monkeypatch.setattr(trials, "fit", stopping)
     with pytest.raises(KeyboardInterrupt):
         search.search(small, PLAN, SMALL, 4, tmp_path / "recipe.json")
     assert (tmp_path / "recipe.json").is_file()
     assert search.search(small, PLAN, SMALL, 4, tmp_path / "recipe.json") == searched[0]
     assert len(calls) == 5
-    assert [each for each in trials(tmp_path / "recipe.json") if each[0] != "FAIL"] == trials(searched[1])
+    assert [each for each in studied(tmp_path / "recipe.json") if each[0] != "FAIL"] == studied(searched[1])
 
 
 def test_patients_outside_the_training_split_have_no_say(small, searched, tmp_path):
@@ -108,17 +109,19 @@ def test_patients_outside_the_training_split_have_no_say(small, searched, tmp_pa
 
 
 def test_judges_are_apart_from_the_fit_and_give_the_nll_of_their_real_outcomes(small):
-    job = prepare_job(
+    _, job = prepare_job(
         small,
-        replace(PLAN, method="ensemble", recipe=BASE.model_copy(update={"teacher_trees": 5, "posterior": "curvature"})),
+        replace(PLAN, method="ensemble", recipe=replace(BASE, teacher_trees=5, posterior="curvature")),
     )
-    fitted, judges = search.set_aside(job.cohort, 0)
+    fitted, judges = judging.set_aside(job.cohort, 0)
     assert set(fitted.slots.flat) & set(judges.slots.flat) <= {-1}
     assert len(fitted.slots) + len(judges.slots) == len(job.cohort.slots)
     weights = fitting.fit(replace(job, cohort=fitted), 1, None, lambda _: None)
     chosen = judges.slots[judges.slots >= 0]
     risk = logits(weights, judges.examples.batch(chosen[None], job.device)).softmax(dim=-1)[0, :, 1].numpy()
-    assert search.judge(weights, judges, job) == pytest.approx(log_loss(judges.examples.labels[chosen], risk), rel=1e-5)
+    assert judging.judge(weights, judges, job) == pytest.approx(
+        log_loss(judges.examples.labels[chosen], risk), rel=1e-5
+    )
 
     labels = job.cohort.examples.labels
     labels[np.unique(chosen)] ^= 1
@@ -138,15 +141,15 @@ def test_a_trial_that_lags_is_pruned_and_one_that_diverges_is_passed_over(small,
             on_epoch(Epoch(range(1), number, loss, number == last))
         return loss
 
-    monkeypatch.setattr(search, "fit", scripted)
-    monkeypatch.setattr(search, "judge", lambda loss, *_: loss)
+    monkeypatch.setattr(trials, "fit", scripted)
+    monkeypatch.setattr(trials, "judge", lambda loss, *_: loss)
     found = search.search(small, PLAN, SMALL, 6, tmp_path / "recipe.json")
     assert epochs == [5, 5, 5, 2, 1, 5]
     assert (found.trial, found.loss) == (6, 0.1)
 
 
 def test_a_search_in_which_every_fit_diverges_says_so_and_writes_no_recipe(small, tmp_path):
-    plan = replace(PLAN, recipe=BASE.model_copy(update={"learning_rate": 1e30}))
+    plan = replace(PLAN, recipe=replace(BASE, learning_rate=1e30))
     with pytest.raises(WardcastError, match="Every trial diverged"):
         search.search(small, plan, SMALL, 1, tmp_path / "recipe.json")
     assert not (tmp_path / "recipe.json").exists()
@@ -154,13 +157,13 @@ def test_a_search_in_which_every_fit_diverges_says_so_and_writes_no_recipe(small
 
 def test_a_taught_ensembles_trial_that_diverges_does_not_end_the_search(small, tmp_path):
     taught = {"teacher_trees": 5, "posterior": "curvature", "member_epochs": 1, "learning_rate": 1e30}
-    plan = replace(PLAN, method="ensemble", recipe=BASE.model_copy(update=taught))
+    plan = replace(PLAN, method="ensemble", recipe=replace(BASE, **taught))
     found = search.search(small, plan, SMALL, 2, tmp_path / "recipe.json")
     assert (found.trial, found.base_loss, found.recipe.member_epochs, found.recipe.vary) == (2, None, 1, "fold")
 
 
 def test_a_study_of_other_data_or_settings_is_refused(small, cohort, searched):
-    before = trials(searched[1])
+    before = studied(searched[1])
     for data, plan, bounds, named in (
         (cohort, PLAN, SMALL, "data set"),
         (small, replace(PLAN, seed=1), SMALL, "--seed"),
@@ -170,7 +173,7 @@ def test_a_study_of_other_data_or_settings_is_refused(small, cohort, searched):
     ):
         with pytest.raises(WardcastError, match=f"another {named}\\."):
             search.search(data, plan, bounds, 5, searched[1])
-    assert trials(searched[1]) == before
+    assert studied(searched[1]) == before
 
 
 def test_a_users_own_file_a_damaged_study_and_a_busy_one_are_left_alone(small, tmp_path):
@@ -190,13 +193,13 @@ def test_a_users_own_file_a_damaged_study_and_a_busy_one_are_left_alone(small, t
 @pytest.mark.parametrize("base", ["default", "paper"])
 def test_a_recipe_written_as_toml_reads_back_the_same(tmp_path, base, task):
     recipe = load_recipe(base, task, "fully-bayesian")
-    search.write_recipe(recipe, tmp_path / "recipe.toml")
-    same = recipe.model_copy(update={"scale_learning_rate": recipe.scale_learning_rate or recipe.learning_rate})
+    write_recipe(recipe, tmp_path / "recipe.toml")
+    same = replace(recipe, scale_learning_rate=recipe.scale_learning_rate or recipe.learning_rate)
     assert load_recipe(str(tmp_path / "recipe.toml"), task, "fully-bayesian") == same
 
 
 def test_train_takes_what_tune_writes(small, tmp_path):
-    search.write_recipe(BASE, tmp_path / "base.json")
+    write_recipe(BASE, tmp_path / "base.json")
     shared = [str(small.folder), "--task", "ccs", "--method", "ensemble", "--device", "cpu"]
     options = ["--recipe", str(tmp_path / "base.json"), "--trials", "2", "--out", str(tmp_path / "new/best.toml")]
     tuned = CliRunner().invoke(app, ["tune", *shared, *options])

@@ -11,7 +11,7 @@ from wardcast_training.distilling import spread
 from wardcast_training.evaluation.tokens import token_entropies
 from wardcast_training.offline import score_stays
 from wardcast_training.planted import FILLER_WORDS, PLANTED_WORD
-from wardcast_training.recipe import load_recipe
+from wardcast_training.recipe_files import load_recipe
 from wardcast_training.synth import TRUE_RISK, synthesise
 from wardcast_training.training import Plan, train
 
@@ -22,7 +22,7 @@ QUICK = {"cuts": 1, "bag_hours": 24, "teacher_trees": 100, "min_steps": 100, "ep
 def models(tmp_path_factory):
     """Trained on 160 patients, and on 1,600."""
     folder = tmp_path_factory.mktemp("learning")
-    recipe = load_recipe("default", "mortality", "bayesian-embeddings").model_copy(update=QUICK)
+    recipe = replace(load_recipe("default", "mortality", "bayesian-embeddings"), **QUICK)
     plan = Plan("mortality", "bayesian-embeddings", recipe, members=50, device="cpu")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(spread, "TEACHERS", 6)

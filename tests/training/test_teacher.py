@@ -30,12 +30,12 @@ TAUGHT = Recipe(
 
 @pytest.fixture(scope="module")
 def job(cohort):
-    return training.prepare_job(cohort, training.Plan("mortality", "ensemble", TAUGHT, device="cpu"))
+    return training.prepare_job(cohort, training.Plan("mortality", "ensemble", TAUGHT, device="cpu"))[1]
 
 
 @pytest.fixture(scope="module")
 def taught(job):
-    return Teacher(job.material, np.ones(len(job.cohort.slots)), 50, np.random.default_rng(0))
+    return Teacher(job.cohort, np.ones(len(job.cohort.slots)), 50, np.random.default_rng(0))
 
 
 def fit(job, members=2, checkpoints=None, on_epoch=lambda _: None):
@@ -53,14 +53,14 @@ def test_with_a_teacher_the_same_seed_gives_the_same_weights_and_another_does_no
 
 
 def test_a_taught_member_is_the_same_alone_as_in_a_stack(job):
-    stacked, alone = fit(job, 3), fitting.fit_stack(job, range(2, 3), None, lambda _: None).fitted
-    for name, each in alone.items():
+    stacked, [alone] = fit(job, 3), fitting.fit_stacks(job, [range(2, 3)], None, lambda _: None)
+    for name, each in alone.fitted.items():
         torch.testing.assert_close(stacked[name][2:], each, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("method", ["ensemble", "bayesian-embeddings"])
 def test_a_stopped_fit_with_a_teacher_ends_as_if_it_had_not_stopped(job, tmp_path, method, monkeypatch):
-    job = replace(job, method=method, recipe=TAUGHT.model_copy(update={"member_epochs": 1}))
+    job = replace(job, method=method, recipe=replace(TAUGHT, member_epochs=1))
     monkeypatch.setattr(spread, "BLOCKS", 1)
     monkeypatch.setattr(spread, "TEACHERS", 3)
 
@@ -79,13 +79,13 @@ def test_a_stopped_fit_with_a_teacher_ends_as_if_it_had_not_stopped(job, tmp_pat
 def test_the_teacher_ranks_stays_that_it_gave_no_weight(job):
     unseen = np.arange(len(job.cohort.slots)) % 3 == 0
     rows = job.cohort.slots[unseen, 0]
-    teacher = Teacher(job.material, 1.0 - unseen, 50, np.random.default_rng(0))
-    assert roc_auc_score(job.cohort.examples.labels[rows], teacher.logits(job.material.questions(rows))) > 0.75
+    teacher = Teacher(job.cohort, 1.0 - unseen, 50, np.random.default_rng(0))
+    assert roc_auc_score(job.cohort.examples.labels[rows], teacher.logits(job.cohort.material.questions(rows))) > 0.75
 
 
 def test_the_trees_read_a_larger_value_as_larger_and_an_absent_one_as_zero(job, cohort):
-    columns = list(dict.fromkeys((token.source, token.aspect) for token in job.encoder.tokens["context"]))
-    table = job.material.questions(job.cohort.slots[:, 0]).columns.T
+    columns = list(dict.fromkeys((token.source, token.aspect) for token in job.cohort.examples.tokens["context"]))
+    table = job.cohort.material.questions(job.cohort.slots[:, 0]).columns.T
     stays = [each.timeline for each in cohort.stays("train")]
     ages = np.array([each.context.age for each in stays])
     assert (np.diff(table[np.argsort(ages), columns.index(("age", ""))]) >= -1e-6).all()
@@ -119,21 +119,21 @@ def test_the_additive_fit_is_ridge_logistic_regression():
 
 
 def test_teachers_differ_on_a_category_that_never_came_as_the_prior_does(job):
-    unknown = job.encoder.tokens["context"].index(("care_unit", "", None))
+    unknown = job.cohort.examples.tokens["context"].index(("care_unit", "", None))
     generator = np.random.default_rng(0)
-    weights = [bootstrapped(job.material, 1, generator).token_weights[unknown] for _ in range(30)]
+    weights = [bootstrapped(job.cohort, 1, generator).token_weights[unknown] for _ in range(30)]
     assert np.std(weights) == pytest.approx(0.25, rel=0.35)
 
 
 def test_mixing_takes_all_of_a_codes_tokens_from_one_stay(job):
     examples = job.cohort.examples
     chosen = np.argsort(examples.progress, kind="stable")[::3]
-    batch, _ = mix(examples, job.material.layout, chosen, np.random.default_rng(0), job.device)
+    batch, _ = mix(examples, job.cohort.material.layout, chosen, np.random.default_rng(0), job.device)
     real = examples.batch(chosen[None], job.device)
 
     def by_source(batch):
         parts = {}
-        for table, tokens in job.encoder.tokens.items():
+        for table, tokens in job.cohort.examples.tokens.items():
             for at, token in enumerate(tokens):
                 parts.setdefault((token.source, table == "words"), []).append(
                     batch.mixtures[table].weights[0, :, :, at]
@@ -151,15 +151,15 @@ def test_mixing_takes_all_of_a_codes_tokens_from_one_stay(job):
 
 
 def test_finished_weights_answer_a_mixed_stay_as_its_lesson_did_and_the_teacher_labels_it(job, taught):
-    everyone, recipe = np.ones(len(job.cohort.slots), dtype=bool), TAUGHT.model_copy(update={"embedding_init": 0.2})
-    weights = initial_parameters(recipe, "ensemble", job.encoder, np.array([5, 1]), [(0,)])
-    lessons = TaughtLessons(job.material, [taught], everyone, job.device)
+    everyone, recipe = np.ones(len(job.cohort.slots), dtype=bool), replace(TAUGHT, embedding_init=0.2)
+    weights = initial_parameters(recipe, "ensemble", job.cohort.examples.tokens, np.array([5, 1]), [(0,)])
+    lessons = TaughtLessons(job.cohort, [taught], everyone, job.device)
     [lesson] = lessons.validation(200, 200, np.random.default_rng(0), [])
     again = np.random.default_rng(0)
     batch, questions = mix(
-        job.cohort.examples, job.material.layout, job.cohort.pick(everyone, 200, again), again, job.device
+        job.cohort.examples, job.cohort.material.layout, job.cohort.pick(everyone, 200, again), again, job.device
     )
-    assert questions.inputs[:, job.material.layout.far].sum() > 0
+    assert questions.inputs[:, job.cohort.material.layout.far].sum() > 0
     served = logits(lessons.finish(weights), batch).log_softmax(dim=-1)
     torch.testing.assert_close(served, lesson.log_probabilities(weights), atol=1e-4, rtol=0)
     assert lesson.targets[0, :, 1].numpy() == pytest.approx(expit(taught.logits(questions)), abs=1e-6)

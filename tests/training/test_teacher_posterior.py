@@ -21,7 +21,7 @@ NAMES = ["embeddings.context", "embeddings.words", "lstm.0.state", "output.bias"
 def fitted(cohort):
     recipe = Recipe(**made_up.SMALL_RECIPE | {"epochs": 2, "cuts": 1, "embedding_init": 0.1})
     jobs = [
-        training.prepare_job(cohort, training.Plan(task, "ensemble", recipe, device="cpu"))
+        training.prepare_job(cohort, training.Plan(task, "ensemble", recipe, device="cpu"))[1]
         for task in ("mortality", "ccs")
     ]
     return {job.classes: (job, fitting.fit(job, 1, None, lambda _: None)) for job in jobs}

@@ -34,7 +34,7 @@ def bundle(small, tmp_path_factory):
 
 def job(data, method="ensemble", device="cpu", **fields):
     recipe = Recipe(**made_up.SMALL_RECIPE | QUICK | fields)
-    return training.prepare_job(data, training.Plan("mortality", method, recipe, device=device))
+    return training.prepare_job(data, training.Plan("mortality", method, recipe, device=device))[1]
 
 
 def rewritten(data, out, events, encounters=None):
@@ -71,7 +71,7 @@ def test_a_code_that_only_the_last_stays_have_is_still_learned(small, tmp_path, 
     late = rewritten(
         small, tmp_path / "data", lambda rows: rows.filter((pl.col("code") != "HR") | (pl.col("subject_id") > 20))
     )
-    assert next(code.knots for code in job(late).encoder.vocabulary.codes if code.name == "HR")
+    assert "HR" in {token.source for token in job(late).cohort.examples.tokens["numbers"]}
 
 
 @pytest.mark.parametrize("name", ["mortality-bayesian", "mortality-ensemble"])

@@ -8,7 +8,7 @@ freedom. A weight's variance is still in inverse proportion to how much the trai
 import numpy as np
 import torch
 
-from wardcast_training.examples import Cohort
+from wardcast_training.cohort import Cohort
 from wardcast_training.networks.network import logits
 from wardcast_training.networks.parameters import LOG_SCALE, Parameters
 from wardcast_training.recipe import Recipe

@@ -1,65 +1,64 @@
-"""Training examples: stays cut at random times, encoded once, and gathered into batches."""
+"""Training examples: encoded once, kept on disk or on the GPU, and gathered into batches."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
+from torch import Tensor
 
-from wardcast.encoding import Encoder
-from wardcast.errors import WardcastError
-from wardcast.manifest import Population
-from wardcast.scoring import refusal
-from wardcast.tokens import Encoded, Table
-from wardcast_training.dataset import Stay
+from wardcast.tokens import Encoded, Table, Token
+from wardcast_training.devices import has_room
 from wardcast_training.networks.network import Batch, Mixture
+from wardcast_training.spool import Spool
 
-EARLIEST_HOUR = 1.0
-# The end of the window has all the data and the headline figures, so it is drawn as often as this many random cuts.
-SLOTS_AT_THE_END = 2
 # Up to this many tokens, multiplying by the whole table is quicker than finding the rows that a batch touches.
 SMALL_TABLE = 4096
+SCORED_TOGETHER = 256
 HOUR_SOURCE = 0
 Generators = Sequence[np.random.Generator]
 
 
-@dataclass(frozen=True)
-class _Entries:
-    """One table's tokens for all examples, end to end."""
-
-    starts: Int[np.ndarray, " examples+1"]
-    bag: Int[np.ndarray, " entries"]
-    token: Int[np.ndarray, " entries"]
-    weight: Float[np.ndarray, " entries"]
-    source: Int[np.ndarray, " tokens"]
+class Example(NamedTuple):
+    encoded: Encoded
+    label: int
+    # From 0 at admission to 1 at the end of the window.
+    progress: float
 
 
 class Examples:
     def __init__(
-        self, encoded: Sequence[Encoded], labels: Sequence[int], hours: Sequence[float], encoder: Encoder
+        self, examples: Iterable[Example], tokens: dict[Table, list[Token]], scratch: Path | None = None
     ) -> None:
-        self.progress = np.array(hours) / encoder.vocabulary.window_hours
-        self.labels = np.array(labels, dtype=np.int64)
-        self.bags = np.array([each.bags for each in encoded], dtype=np.int64)
+        """They are written to files in `scratch` as they come."""
+        self.tokens, self.scratch = tokens, scratch
+        bags, labels, progress = [], [], []
+        with ExitStack() as files:
+            spools = {table: files.enter_context(Spool(scratch, np.int32, np.int32, np.float32)) for table in tokens}
+            for each in examples:
+                for table, entries in each.encoded.tables.items():
+                    spools[table].add([len(entries.token)], *entries)
+                bags.append(each.encoded.bags)
+                labels.append(each.label)
+                progress.append(each.progress)
+            self._tables = {table: spool.rows() for table, spool in spools.items()}
+        self.bags, self.labels = np.array(bags, dtype=np.int64), np.array(labels, dtype=np.int64)
+        self.progress = np.array(progress)
         # A source is what is dropped or swapped whole: a code with all its tokens, a context field or a word.
         sources = {("hours", False): HOUR_SOURCE}
-        self._tables: dict[Table, _Entries] = {}
-        for table, tokens in encoder.tokens.items():
-            source = [sources.setdefault((token.source, table == "words"), len(sources)) for token in tokens]
-            bag, token, weight = zip(*(each.tables[table] for each in encoded), strict=True)
-            self._tables[table] = _Entries(
-                starts=np.cumsum([0, *map(len, token)]),
-                bag=np.concatenate(bag, dtype=np.int32),
-                token=np.concatenate(token, dtype=np.int32),
-                weight=np.concatenate(weight, dtype=np.float32),
-                source=np.array(source, dtype=np.int32),
-            )
+        self._sources = {
+            table: torch.tensor([sources.setdefault((token.source, table == "words"), len(sources)) for token in rows])
+            for table, rows in tokens.items()
+        }
         self.sources = len(sources)
         # Of one example in a batch, at most.
         self.dense_bytes = 4 * sum(
-            len(rows) * (1 if table == "context" else int(self.bags.max())) for table, rows in encoder.tokens.items()
+            len(rows) * (1 if table == "context" else max(bags, default=0)) for table, rows in tokens.items()
         )
+        self._copies: dict[torch.device, dict[Table, list[Tensor]]] = {}
 
     def choose_sources(
         self, shares: Float[np.ndarray, "members batch"], generators: Generators
@@ -75,100 +74,51 @@ class Examples:
         for table, (weights, tokens) in batch.mixtures.items():
             weights.mul_(by_source[:, :, None, self.sources_of(table, tokens)])
 
-    def sources_of(self, table: Table, tokens: torch.Tensor | None) -> Int[torch.Tensor, " tokens"]:
-        sources = torch.from_numpy(self._tables[table].source)
-        return sources if tokens is None else sources[tokens.cpu()]
+    def sources_of(self, table: Table, tokens: Tensor | None) -> Int[Tensor, " tokens"]:
+        return self._sources[table] if tokens is None else self._sources[table][tokens.cpu()]
 
     def batch(self, chosen: Int[np.ndarray, "members batch"], device: torch.device) -> Batch:
         """Each member has its own examples."""
         flat = chosen.ravel()
         longest = int(self.bags[flat].max())
         mixtures = {}
-        for table, entries in self._tables.items():
-            spans = list(map(slice, entries.starts[flat].tolist(), entries.starts[flat + 1].tolist()))
-            bag, column, weight = (
-                np.concatenate([each[span] for span in spans]) for each in (entries.bag, entries.token, entries.weight)
-            )
-            tokens, width = None, len(entries.source)
+        for table, rows in self.tokens.items():
+            example, bag, column, weight = self._entries(table, flat, device)
+            tokens, width = None, len(rows)
             if width > SMALL_TABLE:
-                touched, column = np.unique(column, return_inverse=True)
-                tokens, width = torch.from_numpy(touched).long().to(device), len(touched)
+                tokens, column = torch.unique(column.long(), return_inverse=True)
+                width = len(tokens)
             bags = 1 if table == "context" else longest
-            dense = np.zeros(len(flat) * bags * width, dtype=np.float32)
-            first_bag = np.repeat(np.arange(len(flat)) * bags, entries.starts[flat + 1] - entries.starts[flat])
-            dense[(first_bag + bag) * width + column] = weight
-            mixtures[table] = Mixture(torch.from_numpy(dense).view(*chosen.shape, bags, width).to(device), tokens)
+            dense = weight.new_zeros(*chosen.shape, bags, width)
+            dense.view(-1).scatter_(0, example.mul_(bags).add_(bag).mul_(width).add_(column), weight)
+            mixtures[table] = Mixture(dense, tokens)
         return Batch(mixtures, torch.from_numpy(self.bags[chosen]).to(device))
 
+    def batches(self, chosen: Int[np.ndarray, " examples"], device: torch.device) -> Iterator[Batch]:
+        """To score them, with the same examples for all members."""
+        for first in range(0, len(chosen), SCORED_TOGETHER):
+            yield self.batch(chosen[None, first : first + SCORED_TOGETHER], device)
 
-@dataclass(frozen=True)
-class Cohort:
-    """For each stay, the example in each of its slots, or -1 where the stay had ended or could not be scored."""
+    def _entries(self, table: Table, chosen: np.ndarray, device: torch.device) -> list[Tensor]:
+        """For each entry of these examples: its example's place among them, its bag, its token and its weight."""
+        rows = self._tables[table]
+        lengths = rows.lengths(chosen)
+        if not (copy := self._copy_on(device)):
+            columns = (np.repeat(np.arange(len(chosen)), lengths), *rows.take(chosen))
+            return [torch.from_numpy(each).to(device) for each in columns]
+        total = int(lengths.sum())
+        shift = torch.from_numpy(rows.starts[chosen] - (np.cumsum(lengths) - lengths)).to(device)
+        example = torch.repeat_interleave(torch.from_numpy(lengths).to(device), output_size=total)
+        entry = torch.arange(total, device=device) + shift[example]
+        return [example, *(each[entry] for each in copy[table])]
 
-    examples: Examples
-    slots: Int[np.ndarray, "stays slots"]
-    patient: Int[np.ndarray, " stays"]
-
-    @property
-    def outcomes(self) -> Int[np.ndarray, " stays"]:
-        labels: np.ndarray = self.examples.labels[self.slots.max(axis=1)]
-        return labels
-
-    def part(self, stays: np.ndarray) -> "Cohort":
-        """By a mask, or by positions, which may repeat."""
-        return Cohort(self.examples, self.slots[stays], np.unique(self.patient[stays], return_inverse=True)[1])
-
-    def resampled(self, seed: int) -> "Cohort":
-        """As many patients, drawn with replacement."""
-        patients = int(self.patient.max()) + 1
-        times = np.random.default_rng(seed).multinomial(patients, np.full(patients, 1 / patients))
-        return self.part(np.repeat(np.arange(len(self.slots)), times[self.patient]))
-
-    def folds(self, count: int, seed: int) -> Int[np.ndarray, " stays"]:
-        """By patient, with each outcome spread evenly."""
-        outcome = np.zeros(self.patient.max() + 1, dtype=np.int64)
-        np.maximum.at(outcome, self.patient, self.outcomes)
-        order = np.lexsort((np.random.default_rng(seed).random(len(outcome)), outcome))
-        fold: np.ndarray = (np.argsort(order) % count)[self.patient]
-        return fold
-
-    def pick(
-        self, among: Bool[np.ndarray, " stays"], count: int, generator: np.random.Generator
-    ) -> Int[np.ndarray, " count"]:
-        """Passes over these stays in random order, each time with a random slot, until there are enough examples."""
-        passes: list[np.ndarray] = []
-        while sum(map(len, passes)) < count:
-            stays = generator.permutation(np.flatnonzero(among))
-            picked = self.slots[stays, generator.integers(self.slots.shape[1], size=len(stays))]
-            passes.append(picked[picked >= 0])
-        return np.concatenate(passes)[:count]
-
-
-def cut_stays(
-    labelled: Iterable[tuple[Stay, int]], encoder: Encoder, population: Population, cuts: int, seed: int
-) -> Cohort:
-    """Cut times are drawn without a look at the stay: drawn within it, they would betray its outcome."""
-    generator = np.random.default_rng(seed)
-    window = encoder.vocabulary.window_hours
-    encoded: list[Encoded] = []
-    labels, hours, slots, patient = [], [], [], []
-    patients: dict[str, int] = {}
-    for stay, label in labelled:
-        earliest = min(EARLIEST_HOUR, window)
-        spread = earliest + (window - earliest) * (np.arange(cuts) + generator.random(cuts)) / cuts
-        own = []
-        for hour in (window, *spread):
-            timeline = stay.timeline.at_hour(hour)
-            screened = encoder.screen(timeline)
-            usable = stay.open_at(hour) and not refusal(population, encoder, timeline, screened)
-            own.append(len(encoded) if usable else -1)
-            if usable:
-                encoded.append(encoder(timeline, screened))
-                labels.append(label)
-                hours.append(hour)
-        if max(own) >= 0:
-            slots.append(own[:1] * (SLOTS_AT_THE_END - 1) + own)
-            patient.append(patients.setdefault(stay.patient_id, len(patients)))
-    if len(set(labels)) < 2 or len(patients) < 4:
-        raise WardcastError("The training split needs at least 4 usable patients and two different outcomes.")
-    return Cohort(Examples(encoded, labels, hours, encoder), np.array(slots), np.array(patient))
+    def _copy_on(self, device: torch.device) -> dict[Table, list[Tensor]]:
+        """Empty where the device has no room for one. Each batch is then sent to it."""
+        if device not in self._copies:
+            room = has_room(device, sum(rows.nbytes for rows in self._tables.values()))
+            self._copies[device] = {
+                table: [torch.tensor(each, device=device) for each in rows.columns]
+                for table, rows in self._tables.items()
+                if room
+            }
+        return self._copies[device]

@@ -1,63 +1,99 @@
 """A job's weights: an ensemble's members, stack by stack, or one network and its posterior."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from wardcast.errors import WardcastError
 from wardcast_training.checkpoints import load_checkpoint, save_checkpoint
+from wardcast_training.cluster import Cluster
 from wardcast_training.curvature import with_scales
 from wardcast_training.distilling import spread
 from wardcast_training.distilling.student import CONTEXT
 from wardcast_training.distilling.teacher import bootstrapped
+from wardcast_training.examples import SCORED_TOGETHER
 from wardcast_training.job import Job
 from wardcast_training.networks.parameters import LOG_SCALE, Parameters, is_bayesian
-from wardcast_training.recipe import MEMBERS_TREES
 from wardcast_training.stack import SPREAD, Epoch, Stack, initial
 
-# Members are stacked up to this many, and this many weights in all. Beyond that the processor's cache is the limit.
-STACKED_MEMBERS = 10
-STACKED_WEIGHTS = 2_000_000
+# A stack has at most this many members, and this many weights in all. A processor's limit is its cache.
+STACKED_MEMBERS = {"cpu": 10, "cuda": 100}
+STACKED_WEIGHTS = {"cpu": 2_000_000, "cuda": 50_000_000}
+BATCH_BYTES = 2 * 2**30
 SMALLEST_SCALE = 1e-4
+OnEpoch = Callable[[Epoch], None]
 
 
-def fit(job: Job, members: int, checkpoints: Path | None, on_epoch: Callable[[Epoch], None]) -> Parameters:
+def fit(
+    job: Job, members: int, checkpoints: Path | None, on_epoch: OnEpoch, cluster: Cluster | None = None
+) -> Parameters:
     """Each member's weights from its best epoch. With the same `checkpoints` folder, a stopped fit goes on."""
+
+    def centre(on_epoch: OnEpoch) -> Stack:
+        plain = replace(job, method="ensemble", recipe=job.recipe.for_centre())
+        [stack] = fit_stacks(plain, [range(1)], checkpoints and checkpoints / "centre", on_epoch, cluster)
+        return stack
+
     if job.method != "ensemble" and job.recipe.posterior == "curvature":
-        return _with_posterior(_fit_centre(job, checkpoints, on_epoch).fitted, job)
+        return _with_posterior(centre(on_epoch).fitted, job)
     if job.recipe.member_epochs:
-        start = _fit_centre(job, checkpoints, lambda epoch: on_epoch(replace(epoch, members=range(0), last=False))).best
+        start = centre(lambda epoch: on_epoch(replace(epoch, members=range(0), last=False))).best
         job = replace(job, recipe=job.recipe.shortened(job.recipe.member_epochs), start=start)
-    fitted = [fit_stack(job, each, checkpoints, on_epoch).fitted for each in stacks(job, members)]
-    return {name: torch.cat([each[name] for each in fitted]) for name in fitted[0]}
+    parts = stacks(job, members, cluster.device if cluster else job.device)
+    fitted = {each.members: each.fitted for each in fit_stacks(job, parts, checkpoints, on_epoch, cluster)}
+    return {name: torch.cat([fitted[each][name] for each in parts]) for name in fitted[parts[0]]}
 
 
-def _fit_centre(job: Job, checkpoints: Path | None, on_epoch: Callable[[Epoch], None]) -> Stack:
-    """One plain network, on all patients alike."""
-    centre = replace(job, method="ensemble", recipe=job.recipe.model_copy(update={"vary": "seed"}))
-    return fit_stack(centre, range(1), checkpoints and checkpoints / "centre", on_epoch)
-
-
-def stacks(job: Job, members: int) -> list[range]:
-    size = sum(each.numel() for each in initial(job, range(1)).values())
-    together = max(1, min(STACKED_MEMBERS, STACKED_WEIGHTS // size))
+def stacks(job: Job, members: int, device: torch.device) -> list[range]:
+    weights = sum(each.numel() for each in initial(job, range(1)).values())
+    batch = job.cohort.examples.dense_bytes * max(job.recipe.batch_size, SCORED_TOGETHER)
+    together = max(1, min(STACKED_MEMBERS[device.type], STACKED_WEIGHTS[device.type] // weights, BATCH_BYTES // batch))
     return [range(first, min(first + together, members)) for first in range(0, members, together)]
 
 
-def fit_stack(job: Job, members: range, checkpoints: Path | None, on_epoch: Callable[[Epoch], None]) -> Stack:
-    path = checkpoints and checkpoints / f"members-{members.start}-{members.stop}.safetensors"
-    stack = Stack(job, members)
-    if path and path.exists():
-        stack.restore(load_checkpoint(path))
-        on_epoch(stack.report())
-    while not stack.done:
-        stack.run_epoch()
-        if path:
+def fit_stacks(
+    job: Job, parts: list[range], checkpoints: Path | None, on_epoch: OnEpoch, cluster: Cluster | None = None
+) -> Iterator[Stack]:
+    """In the order in which they end. A checkpoint is kept after each epoch here, and each stack on a cluster."""
+
+    def path_of(members: range) -> Path | None:
+        return checkpoints and checkpoints / f"members-{members.start}-{members.stop}.safetensors"
+
+    def keep(stack: Stack) -> None:
+        if path := path_of(stack.members):
             save_checkpoint(stack.state(), path)
         on_epoch(stack.report())
+
+    left = []
+    for members in parts:
+        stack = Stack(job, members)
+        if (path := path_of(members)) and path.exists():
+            stack.restore(load_checkpoint(path))
+            on_epoch(stack.report())
+        if cluster and not stack.done:
+            left.append(members)
+            continue
+        while not stack.done:
+            stack.run_epoch()
+            keep(stack)
+        yield _converged(stack)
+    for members, state in cluster.spread(_last_state, job, left) if cluster and left else ():
+        stack = Stack(job, members)
+        stack.restore(state)
+        keep(stack)
+        yield _converged(stack)
+
+
+def _last_state(job: Job, members: range) -> dict[str, Tensor]:
+    [stack] = fit_stacks(job, [members], None, lambda _: None)
+    return {name: each.cpu() for name, each in stack.state().items()}
+
+
+def _converged(stack: Stack) -> Stack:
     if not stack.best_loss.isfinite().all():
         raise WardcastError("Training diverged: the loss is not a number. Lower the recipe's learning_rate.")
     return stack
@@ -69,8 +105,8 @@ def _with_posterior(weights: Parameters, job: Job) -> Parameters:
     if job.recipe.teacher_trees and CONTEXT in names:
         # A stream of their own: these teachers are not those of an ensemble with the same seed.
         generator = np.random.default_rng((job.seed, 0, SPREAD))
-        trees = min(job.recipe.teacher_trees, MEMBERS_TREES)
-        teachers = [bootstrapped(job.material, trees, generator) for _ in range(spread.TEACHERS)]
-        scales = np.maximum(spread.fit_scales(job.material, teachers, generator), SMALLEST_SCALE)
-        posterior[CONTEXT + LOG_SCALE][0, :, -1] = torch.from_numpy(np.log(scales))
+        teachers = [bootstrapped(job.cohort, job.recipe.members_trees, generator) for _ in range(spread.TEACHERS)]
+        scales = np.maximum(spread.fit_scales(job.cohort, teachers, generator), SMALLEST_SCALE)
+        log_scales = posterior[CONTEXT + LOG_SCALE]
+        log_scales[0, :, -1] = torch.from_numpy(np.log(scales)).to(log_scales)
     return posterior

@@ -8,7 +8,8 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from wardcast_training.examples import HOUR_SOURCE, Cohort, Generators
+from wardcast_training.cohort import Cohort
+from wardcast_training.examples import HOUR_SOURCE, Generators
 from wardcast_training.networks.network import Batch, logits
 from wardcast_training.networks.parameters import Parameters
 

@@ -16,16 +16,13 @@ from wardcast.terminology import Terminology, fold_code, fold_unit
 from wardcast.times import HOUR
 from wardcast.vocabulary import Code, Kind, Knots, Ratio, Vocabulary, words_of
 from wardcast_training.dataset import Card, Stay
-from wardcast_training.recipe import Recipe
+from wardcast_training.recipe import FAR_GAPS, OUTERMOST_Z, Recipe
 
 NEARLY_EVERY = 0.95
 # Knots are quantiles, which this many stays with a code settle well enough.
 STAYS_FOR_KNOTS = 4000
 # Two inputs that never meet are no accident if chance would have brought them together this often.
 EXPECTED_TOGETHER = 50
-OUTERMOST_Z = 2.2
-# A far knot lies this many of the outermost gaps beyond the last of the others.
-FAR_GAPS = 3
 RATIOS = (
     Ratio(name="PaO2/FiO2", label="Oxygenation (PaO2/FiO2)", numerator="PaO2", denominators=("FiO2",)),
     Ratio(name="BUN/Creatinine", label="Urea nitrogen over creatinine", numerator="BUN", denominators=("Creatinine",)),

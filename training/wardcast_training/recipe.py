@@ -1,17 +1,17 @@
 """Every choice that shapes a model, apart from its data and its seed."""
 
-import json
-import tomllib
-from pathlib import Path
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
-
-from wardcast.errors import InvalidInput, WardcastError
+from wardcast.errors import InvalidInput
 from wardcast.names import STATISTICS, Method, Statistic, Task
-from wardcast.records import Record, validate
 
-Share = Annotated[float, Field(ge=0, lt=1)]
+# These limits are checked when a file is read. They are not pydantic's own types, since fitting does without it.
+PositiveInt = Annotated[int, {"gt": 0}]
+PositiveFloat = Annotated[float, {"gt": 0}]
+NonNegativeInt = Annotated[int, {"ge": 0}]
+NonNegativeFloat = Annotated[float, {"ge": 0}]
+Share = Annotated[float, {"ge": 0, "lt": 1}]
 Layer = Literal["embeddings", "lstm", "hidden", "output"]
 BAYESIAN_LAYERS: dict[Method, tuple[Layer, ...]] = {
     "ensemble": (),
@@ -21,14 +21,21 @@ BAYESIAN_LAYERS: dict[Method, tuple[Layer, ...]] = {
     "bayesian-rnn-hidden-output": ("lstm", "hidden", "output"),
     "fully-bayesian": ("embeddings", "lstm", "hidden", "output"),
 }
+# The outermost knots of a number lie at these normal quantiles.
+OUTERMOST_Z = 2.2
+# A far knot lies this many of the outermost gaps beyond the last of the others.
+FAR_GAPS = 3
+# Teachers that come in numbers have at most this many trees, since their noise averages out.
+MEMBERS_TREES = 150
 
 
-class Recipe(Record):
+@dataclass(frozen=True)
+class Recipe:
     """The fields are described in docs/training.md."""
 
-    bag_hours: Annotated[float, Field(ge=0.25)] = 6
+    bag_hours: Annotated[float, {"ge": 0.25}] = 6
     pooling: Literal["sum", "mean"] = "sum"
-    knots: Annotated[int, Field(ge=2, le=64)] = 6
+    knots: Annotated[int, {"ge": 2, "le": 64}] = 6
     statistics: tuple[Statistic, ...] = STATISTICS
     ratios: bool = False
     min_stays: PositiveInt = 10
@@ -37,10 +44,10 @@ class Recipe(Record):
     cuts: PositiveInt = 6
 
     embedding_width: PositiveInt = 16
-    embedding_multiplier: PositiveFloat | None = None
+    embedding_multiplier: Annotated[float | None, {"gt": 0}] = None
     embedding_init: NonNegativeFloat = 0.01
     lstm_width: PositiveInt = 24
-    lstm_layers: Annotated[int, Field(ge=1, le=3)] = 1
+    lstm_layers: Annotated[int, {"ge": 1, "le": 3}] = 1
     hidden_width: NonNegativeInt = 32
     skip: bool = True
 
@@ -56,13 +63,13 @@ class Recipe(Record):
 
     teacher_trees: NonNegativeInt = 0
     member_epochs: NonNegativeInt = 0
-    rehearsals: Annotated[int, Field(ge=0, le=20)] = 0
+    rehearsals: Annotated[int, {"ge": 0, "le": 20}] = 0
     min_steps: PositiveInt = 1
     batch_size: PositiveInt = 64
     learning_rate: PositiveFloat = 1.5e-3
     decay: bool = False
     layer_rate_factor: PositiveFloat = 1
-    scale_learning_rate: PositiveFloat | None = 0.02
+    scale_learning_rate: Annotated[float | None, {"gt": 0}] = 0.02
     clip_norm: PositiveFloat = 7.29
     code_dropout: Share = 0.2
     group_lasso: NonNegativeFloat = 0.002
@@ -70,31 +77,42 @@ class Recipe(Record):
     averaging: Share = 0.99
     epochs: PositiveInt = 40
     patience: PositiveInt = 6
-    folds: Annotated[int, Field(ge=2)] = 10
+    folds: Annotated[int, {"ge": 2}] = 10
     vary: Literal["seed", "fold"] = "fold"
+
+    def __post_init__(self) -> None:
+        if conflict := self._conflict():
+            raise InvalidInput.at("", conflict)
+
+    def for_centre(self) -> Self:
+        """For the one network that members start from, or that gets a posterior: it takes all patients alike."""
+        return replace(self, member_epochs=0, vary="seed")
 
     def shortened(self, epochs: int) -> Self:
         """For networks that come in numbers."""
-        trees = min(self.teacher_trees, MEMBERS_TREES)
-        return self.model_copy(update={"epochs": min(self.epochs, epochs), "teacher_trees": trees, "member_epochs": 0})
+        return replace(self, epochs=min(self.epochs, epochs), teacher_trees=self.members_trees, member_epochs=0)
 
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    @property
+    def members_trees(self) -> int:
+        return min(self.teacher_trees, MEMBERS_TREES)
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self) | {"statistics": list(self.statistics)}
+
+    def _conflict(self) -> str | None:
         if self.teacher_trees and not self.statistics:
-            raise ValueError("The teacher reads the statistics. Name some, or set teacher_trees to 0")
+            return "The teacher reads the statistics. Name some, or set teacher_trees to 0."
         if self.teacher_trees and (self.posterior != "curvature" or (self.hidden_width and not self.skip)):
-            raise ValueError('A teacher needs skip, and posterior = "curvature". Or set teacher_trees to 0')
+            return 'A teacher needs skip, and posterior = "curvature". Or set teacher_trees to 0.'
         if self.rehearsals == 1 or (self.rehearsals and not self.teacher_trees):
-            raise ValueError("Rehearsals are 2 or more, and need a teacher. Or set rehearsals to 0")
+            return "Rehearsals are 2 or more, and need a teacher. Or set rehearsals to 0."
         if self.member_epochs and not self.teacher_trees:
-            raise ValueError("member_epochs needs a teacher. Set it to 0")
+            return "member_epochs needs a teacher. Set it to 0."
         if self.posterior == "curvature" and self.prior == "laplace" and not self.prior_on_fixed_weights:
-            raise ValueError('A Laplace prior has no curvature. Set posterior to "variational"')
-        return self
+            return 'A Laplace prior has no curvature. Set posterior to "variational".'
+        return None
 
 
-# Teachers that come in numbers have at most this many trees, since their noise averages out.
-MEMBERS_TREES = 150
 # Chosen by cross-validation inside the training data, and described in docs/training.md.
 _DEFAULT: dict[Task, dict[str, Any]] = {
     "mortality": {
@@ -137,7 +155,7 @@ _DEFAULT: dict[Task, dict[str, Any]] = {
 _FITTED_SPREAD = {"degrees_of_freedom": 3}
 # The default for mortality leaves it to the teacher to keep the network from learning the deaths by heart, and to size
 # the spread. A file that takes the teacher away starts from the fields' own defaults instead, which do both.
-_UNTAUGHT = {"ratios": True, "posterior": "curvature"}
+UNTAUGHT = {"ratios": True, "posterior": "curvature"}
 
 
 # Table 6 of Dusenberry et al. 2020.
@@ -173,29 +191,8 @@ _PAPER: dict[str, Any] = {
 }
 
 
-def load_recipe(name: str, task: Task, method: Method) -> Recipe:
-    """`default`, `paper`, or a JSON or TOML file of the fields that differ from its `base`, one of those two."""
-    if name in ("default", "paper"):
-        return Recipe(**_base(name, task, method))
-    path = Path(name)
-    if not path.is_file():
-        raise WardcastError(f"There is no recipe file {path}. --recipe takes default, paper, or a JSON or TOML file.")
-    try:
-        content = path.read_bytes()
-        text = content.decode(json.detect_encoding(content))
-        fields = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
-    except ValueError as error:
-        raise WardcastError(f"The recipe {path} is not valid JSON or TOML: {error}.") from None
-    if (base := fields.pop("base", "default")) not in ("default", "paper"):
-        raise WardcastError(f"The recipe {path} has a wrong base. It must be default or paper.")
-    untaught = (base, task, fields.get("teacher_trees")) == ("default", "mortality", 0)
-    try:
-        return validate(Recipe, (_UNTAUGHT if untaught else _base(base, task, method)) | fields)
-    except InvalidInput as error:
-        raise WardcastError(f"The recipe {path} is wrong. {error}") from None
-
-
-def _base(name: str, task: Task, method: Method) -> dict[str, Any]:
+def base_fields(name: str, task: Task, method: Method) -> dict[str, Any]:
+    """Of `default` or `paper`."""
     if name == "paper":
         return _PAPER | dict(zip(_PAPER_COLUMNS.split(), _PAPER_ROWS[method], strict=True))
     return _DEFAULT[task] | (_FITTED_SPREAD if task == "mortality" and "embeddings" in BAYESIAN_LAYERS[method] else {})

@@ -16,7 +16,6 @@ from wardcast.uncertainty import logit
 from wardcast_training.job import Job
 from wardcast_training.networks.network import logits
 from wardcast_training.networks.parameters import Parameters, sample
-from wardcast_training.stack import VALIDATION_BATCH
 
 MOST_EPOCHS = 3
 LEVEL_STAYS, LEVEL_DRAWS = 2000, 32
@@ -30,13 +29,12 @@ def rehearsal_job(job: Job) -> Job:
 
 
 def death_logits(weights: Parameters, job: Job, examples: np.ndarray) -> Float[np.ndarray, "members examples"]:
-    parts = np.split(examples, range(VALIDATION_BATCH, len(examples), VALIDATION_BATCH))
-    found = [logits(weights, job.cohort.examples.batch(some[None], job.device))[..., 1] for some in parts]
+    found = [logits(weights, batch)[..., 1] for batch in job.cohort.examples.batches(examples, job.device)]
     return torch.cat(found, dim=1).double().cpu().numpy()
 
 
 class Rehearsal:
-    def __init__(self, job: Job, networks: Parameters) -> None:
+    def __init__(self, job: Job, networks: Parameters, window_hours: float) -> None:
         """`networks` were fitted to `rehearsal_job(job)`."""
         cohort, fold = job.cohort, job.cohort.folds(job.recipe.rehearsals, job.seed)
         chosen, scores = [], []
@@ -46,7 +44,7 @@ class Rehearsal:
             chosen.append(unseen := np.unique(slots[slots >= 0]))
             scores.append(death_logits(own, job, unseen)[0])
         examples, raw = np.concatenate(chosen), np.concatenate(scores)
-        self._stays, self._window = len(cohort.slots), job.encoder.vocabulary.window_hours
+        self._stays, self._window = len(cohort.slots), window_hours
         self._died = cohort.examples.labels[examples] == 1
         self._hours = cohort.examples.progress[examples] * self._window
         self._slope, intercept = fit_platt(expit(raw)[None], self._died, self._stays)

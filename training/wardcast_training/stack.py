@@ -2,16 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from wardcast_training.devices import mixed_precision
 from wardcast_training.distilling.student import TaughtLessons
-from wardcast_training.distilling.teacher import Teacher, bootstrapped
-from wardcast_training.examples import Generators
+from wardcast_training.distilling.teacher import Teacher, bootstrapped, side_by_side
+from wardcast_training.examples import SCORED_TOGETHER, Generators
 from wardcast_training.job import Job
 from wardcast_training.lessons import Lesson, Lessons, RealLessons
 from wardcast_training.networks.parameters import (
@@ -23,7 +24,6 @@ from wardcast_training.networks.parameters import (
     sample,
 )
 
-VALIDATION_BATCH = 256
 VALIDATION_DRAWS = 8
 VALIDATION_ROUNDS = 3
 WARM_UP_STEPS = 20
@@ -43,7 +43,8 @@ def initial(job: Job, members: range) -> Parameters:
     if job.start is not None:
         return {name: each.repeat(len(members), 1, 1) for name, each in job.start.items()}
     counts = np.bincount(job.cohort.outcomes, minlength=job.classes)
-    return initial_parameters(job.recipe, job.method, job.encoder, counts, [(job.seed, m, _START) for m in members])
+    seeds = [(job.seed, member, _START) for member in members]
+    return initial_parameters(job.recipe, job.method, job.cohort.examples.tokens, counts, seeds)
 
 
 class Stack:
@@ -59,7 +60,7 @@ class Stack:
         self.best_epoch = torch.zeros(len(members), dtype=torch.int64, device=job.device)
         self.epochs = torch.zeros((), dtype=torch.int64)
         self.optimiser = torch.optim.Adam([{"params": [each]} for each in self.live.values()], fused=True)
-        self.penalty = EmbeddingPenalty(job.encoder, recipe, job.device)
+        self.penalty = EmbeddingPenalty(job.cohort.examples.tokens, recipe, job.device)
 
         # Early stopping looks at a fold of the training patients, which leaves the tuning split untouched.
         folds = min(recipe.folds, int(job.cohort.patient.max()) + 1)
@@ -75,8 +76,8 @@ class Stack:
         job = self.job
         if not job.recipe.teacher_trees:
             return RealLessons(job.cohort, self.held, job.classes, job.recipe.code_dropout, job.device)
-        teachers = [self._teacher(*each) for each in zip(self.members, self._own(_TEACHER), strict=True)]
-        return TaughtLessons(job.material, teachers, self.held[0], job.device)
+        fits = [partial(self._teacher, *each) for each in zip(self.members, self._own(_TEACHER), strict=True)]
+        return TaughtLessons(job.cohort, side_by_side(job.cohort, fits), self.held[0], job.device)
 
     def _teacher(self, member: int, generator: np.random.Generator) -> Teacher:
         job, recipe = self.job, self.job.recipe
@@ -85,8 +86,8 @@ class Stack:
         elif recipe.vary == "seed":
             seen = np.ones(len(job.cohort.slots), dtype=bool)
         else:
-            return bootstrapped(job.material, recipe.teacher_trees, generator)
-        return Teacher(job.material, seen.astype(float), recipe.teacher_trees, generator)
+            return bootstrapped(job.cohort, recipe.teacher_trees, generator)
+        return Teacher(job.cohort, seen.astype(float), recipe.teacher_trees, generator)
 
     @cached_property
     def fitted(self) -> Parameters:
@@ -120,7 +121,8 @@ class Stack:
 
     def _step(self, step: int, lesson: Lesson, generators: Generators) -> None:
         recipe = self.job.recipe
-        output = lesson.log_probabilities(sample(self.live, generators))
+        with mixed_precision(self.job.device):
+            output = lesson.log_probabilities(sample(self.live, generators))
         ramp = min(1.0, step / recipe.annealing_steps)
         loss = -(lesson.targets * output).sum(dim=-1).mean(dim=1) + self.penalty(self.live)
         loss = loss + prior_loss(self.live, recipe) * (recipe.kl_weight * ramp / self.stays)
@@ -149,7 +151,7 @@ class Stack:
     def _validation_loss(self) -> Float[Tensor, " members"]:
         """The same cuts and draws every epoch, so that only the weights move the loss."""
         own = self._own(_VALIDATION)
-        lessons = self.lessons.validation(self.validated, VALIDATION_BATCH, self._shared(_VALIDATION), own)
+        lessons = self.lessons.validation(self.validated, SCORED_TOGETHER, self._shared(_VALIDATION), own)
         bayesian = any(name.endswith(LOG_SCALE) for name in self.average)
         draws = [sample(self.average, own) for _ in range(VALIDATION_DRAWS if bayesian else 1)]
         losses = []

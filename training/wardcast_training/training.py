@@ -4,6 +4,7 @@ import hashlib
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -20,10 +21,12 @@ from wardcast.runtime import granted_cores
 from wardcast.scoring import Model
 from wardcast.settings import MAX_DRAWS
 from wardcast.terminology import fold_code, icu_terminology
+from wardcast_training.cluster import Cluster
+from wardcast_training.cutting import cut_stays
 from wardcast_training.dataset import Card, Dataset, Split, Stay
-from wardcast_training.examples import cut_stays
+from wardcast_training.devices import torch_device
 from wardcast_training.fitting import fit
-from wardcast_training.job import Job, torch_device
+from wardcast_training.job import Job
 from wardcast_training.lexicon import learn_vocabulary
 from wardcast_training.networks.graph import build_graph
 from wardcast_training.networks.parameters import Parameters, stored
@@ -54,17 +57,17 @@ class Plan:
     without_unit: str | None = None
 
 
-def train(dataset: Dataset, plan: Plan, out: Path) -> Bundle:
+def train(dataset: Dataset, plan: Plan, out: Path, cluster: Cluster | None = None) -> Bundle:
     """Checkpoints lie beside `out` until the bundle is written; the same command goes on from them."""
     refuse_foreign(out, MANIFEST, "bundle")
     classes = classes_of(dataset.card, plan.task)
-    tuning, rehearsals = list(_stays(dataset, plan, "tuning")), plan.recipe.rehearsals
-    deaths = sum(label for _, label in tuning) if plan.task == "mortality" else None
+    tuning, rehearsals = [label for _, label in _stays(dataset, plan, "tuning")], plan.recipe.rehearsals
+    deaths = sum(tuning) if plan.task == "mortality" else None
     if not tuning or deaths == 0:
         raise WardcastError(
             f"The tuning split has no {'death' if tuning else 'labelled encounter'}. Prepare more data."
         )
-    job = prepare_job(dataset, plan, ("train", "tuning") if rehearsals else ("train",))
+    encoder, job = prepare_job(dataset, plan, ("train", "tuning") if rehearsals else ("train",), scratch_for(out))
     fitted = job.cohort.outcomes
     if rehearsals:
         deaths = int(fitted.sum())
@@ -77,10 +80,11 @@ def train(dataset: Dataset, plan: Plan, out: Path) -> Bundle:
     own = checkpoints / hashlib.sha256(run.encode()).hexdigest()[:12]
     if own.exists():
         say(f"Resuming from {own}")
-    parameters = _fit_with_bars("Fitting", job, members if plan.method == "ensemble" else 1, own)
+    parameters = _fit_with_bars("Fitting", job, members if plan.method == "ensemble" else 1, own, cluster)
     weights, rehearsal = stored(parameters), None
     if rehearsals:
-        rehearsal = Rehearsal(job, _fit_with_bars("Rehearsing", rehearsal_job(job), rehearsals, own / "rehearsal"))
+        networks = _fit_with_bars("Rehearsing", rehearsal_job(job), rehearsals, own / "rehearsal", cluster)
+        rehearsal = Rehearsal(job, networks, encoder.vocabulary.window_hours)
         weights = calibrated(weights, *rehearsal.calibration(parameters))
 
     card = dataset.card
@@ -95,7 +99,7 @@ def train(dataset: Dataset, plan: Plan, out: Path) -> Bundle:
         population=population_of(dataset),
         classes=classes,
         code_set=card.code_set if plan.task == "ccs" else None,
-        recipe=plan.recipe.model_dump(mode="json"),
+        recipe=plan.recipe.as_json(),
         data=TrainingData(
             name=card.name,
             fingerprint=dataset.fingerprint,
@@ -108,10 +112,10 @@ def train(dataset: Dataset, plan: Plan, out: Path) -> Bundle:
             cross_fitted=bool(rehearsals),
         ),
     )
-    parts = (job.encoder.vocabulary, job.encoder.terminology, build_graph(weights))
+    parts = (encoder.vocabulary, encoder.terminology, build_graph(weights))
     # Thresholds come from the rounded weights and the graph that will be served, not from PyTorch.
     served = Model(out.name, Bundle.pack(manifest, *parts, weights, None), "cpu", granted_cores())
-    tuned = tune(served, tuning, rehearsal)
+    tuned = tune(served, partial(_stays, dataset, plan, "tuning"), rehearsal)
     if plan.task == "mortality" and tuned.thresholds is None:
         raise WardcastError("No patient who died in the tuning split has enough data for a score. Prepare more data.")
     grid = {"threshold_hours": tuned.hours, "threshold_recalls": RECALL_GRID if tuned.hours else ()}
@@ -134,8 +138,15 @@ def population_of(dataset: Dataset) -> Population:
     return Population.model_validate({"description": dataset.card.population, "min_age": youngest})
 
 
-def prepare_job(dataset: Dataset, plan: Plan, splits: tuple[Split, ...] = ("train",)) -> Job:
-    """Learn the vocabulary and encode the training examples."""
+def scratch_for(out: Path) -> Path:
+    """A folder on the disk that `out` will be on. The system's temporary folder is often in memory."""
+    return next(each for each in out.resolve().parents if each.is_dir())
+
+
+def prepare_job(
+    dataset: Dataset, plan: Plan, splits: tuple[Split, ...] = ("train",), scratch: Path | None = None
+) -> tuple[Encoder, Job]:
+    """Learn the vocabulary and encode the training examples, with one shard in memory at a time."""
     device, classes = torch_device(plan.device), classes_of(dataset.card, plan.task)
     if plan.task != "mortality" and plan.recipe.teacher_trees:
         raise WardcastError("teacher_trees is for mortality alone. Remove it from the recipe.")
@@ -149,9 +160,9 @@ def prepare_job(dataset: Dataset, plan: Plan, splits: tuple[Split, ...] = ("trai
         lambda: (stay for stay, _ in stays("Learning the vocabulary")), dataset.card, plan.recipe, terminology
     )
     encoder = Encoder(vocabulary, terminology)
-    cohort = cut_stays(stays("Encoding"), encoder, population_of(dataset), plan.recipe.cuts, plan.seed)
+    cohort = cut_stays(stays("Encoding"), encoder, population_of(dataset), plan.recipe.cuts, plan.seed, scratch)
     cohort = cohort.resampled(plan.seed) if plan.resample else cohort
-    return Job(cohort, encoder, plan.recipe, plan.method, len(classes), plan.seed, device)
+    return encoder, Job(cohort, plan.recipe, plan.method, len(classes), plan.seed, device)
 
 
 def _stays(dataset: Dataset, plan: Plan, split: Split) -> Iterator[tuple[Stay, int]]:
@@ -173,15 +184,17 @@ def _limits(plan: Plan) -> Iterator[str]:
         yield f"It never saw the care unit {plan.without_unit}."
 
 
-def _fit_with_bars(doing: str, job: Job, members: int, checkpoints: Path) -> Parameters:
+def _fit_with_bars(doing: str, job: Job, members: int, checkpoints: Path, cluster: Cluster | None) -> Parameters:
+    heading, done = f"{doing} on {cluster or job.device}", 0
     with bars() as progress:
-        task = progress.add_task(f"{doing} on {job.device}", total=members)
+        task = progress.add_task(heading, total=members)
 
         def show(epoch: Epoch) -> None:
+            nonlocal done
             status = f"epoch {epoch.number}, best validation loss {epoch.best_loss:.4f}"
-            done = epoch.members.stop if epoch.last else epoch.members.start
-            progress.update(task, completed=done, description=f"{doing} on {job.device}: {status}")
             if epoch.last:
+                done += len(epoch.members)
                 progress.console.print(f"{doing}: {done} of {members} done, {status}")
+            progress.update(task, completed=done, description=f"{heading}: {status}")
 
-        return fit(job, members, checkpoints, show)
+        return fit(job, members, checkpoints, show, cluster)

@@ -5,10 +5,12 @@ Outcomes count only for models that never saw them: these members, or else the r
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from wardcast.conformal import Cutoffs, fit_cutoffs
 from wardcast.decisions import recall_thresholds
@@ -18,7 +20,7 @@ from wardcast.scoring import Model
 from wardcast.screening import significant
 from wardcast_training.dataset import Stay
 from wardcast_training.lexicon import grid_hours
-from wardcast_training.offline import Scored, score_stays
+from wardcast_training.offline import STAYS_TOGETHER, score_stays
 from wardcast_training.progress import track
 from wardcast_training.rehearsal import Rehearsal, matching_thresholds
 
@@ -36,48 +38,63 @@ class Tuned:
     conformal: tuple[Cutoffs, ...]
 
 
-def tune(model: Model, tuning: Sequence[tuple[Stay, int]], rehearsal: Rehearsal | None = None) -> Tuned:
+@dataclass(frozen=True)
+class _Scores:
+    """The little that is kept of the stays at one hour."""
+
+    hour: float
+    truth: Int[np.ndarray, " stays"]
+    mean: Float[np.ndarray, "stays classes"]
+    # Of death, or of each stay's likeliest class.
+    risk: Float[np.ndarray, "members stays"]
+    input_means: Mapping[str, Sequence[float]]
+
+
+def tune(model: Model, tuning: Callable[[], Iterator[tuple[Stay, int]]], rehearsal: Rehearsal | None = None) -> Tuned:
     """An hour at which no tuning patient who died was still there gets no thresholds, and takes its neighbours'."""
-    label = {stay.encounter_id: outcome for stay, outcome in tuning}
-    mortality = model.manifest.task == "mortality"
     hours, thresholds, reference, conformal = [], [], [], []
     for hour in track(grid_hours(model.encoder.vocabulary.window_hours), "Scoring the tuning split"):
-        scored = score_stays(model, (stay for stay, _ in tuning), hour, model.manifest.members if mortality else None)
-        truth = np.array([label[stay.encounter_id] for stay in scored.stays], dtype=np.intp)
-        if not len(truth):
+        scores = _score(model, tuning(), hour)
+        if not len(scores.truth):
             continue
-        mean = scored.probabilities[: model.default_samples].mean(axis=0, dtype=np.float64)
-        if not mortality:
-            reference.append(_reference(model, scored, ClassMetrics(mean, truth)()))
-            conformal.append(fit_cutoffs(hour, mean, truth))
+        if model.manifest.task != "mortality":
+            reference.append(_reference(model, scores, ClassMetrics(scores.mean, scores.truth)()))
+            conformal.append(fit_cutoffs(hour, scores.mean, scores.truth))
             continue
-        risk, died = rehearsal.near(hour) if rehearsal else (mean[:, 1], truth == 1)
-        reference.append(_reference(model, scored, BinaryMetrics(risk, died)()))
+        risk, died = rehearsal.near(hour) if rehearsal else (scores.mean[:, 1], scores.truth == 1)
+        reference.append(_reference(model, scores, BinaryMetrics(risk, died)()))
         if died.any():
-            members = scored.probabilities[:, :, 1]
             hours.append(hour)
             thresholds.append(
-                matching_thresholds(members, recall_thresholds(risk[None], died)[:, 0])
+                matching_thresholds(scores.risk, recall_thresholds(risk[None], died)[:, 0])
                 if rehearsal
-                else recall_thresholds(members, died)
+                else recall_thresholds(scores.risk, died)
             )
     return Tuned(tuple(hours), np.stack(thresholds) if thresholds else None, tuple(reference), tuple(conformal))
 
 
-def _reference(model: Model, scored: Scored, metrics: dict[str, float]) -> Reference:
-    probabilities = scored.probabilities[: model.default_samples]
-    stays = len(scored.stays)
-    shown = 1 if model.manifest.task == "mortality" else probabilities.mean(axis=0, dtype=np.float64).argmax(axis=1)
-    risk = probabilities[:, np.arange(stays), shown]
-    means = defaultdict(list)
-    for stay in scored.stays:
-        for name, value in model.encoder.input_means(stay.timeline.at_hour(scored.hour)).items():
-            means[name].append(value)
-    common = {
-        name: each for name, each in sorted(means.items()) if len(each) >= max(COMMON_STAYS, COMMON_SHARE * stays)
-    }
+def _score(model: Model, tuning: Iterator[tuple[Stay, int]], hour: float) -> _Scores:
+    mortality = model.manifest.task == "mortality"
+    truth, means, risks, inputs = [], [], [], defaultdict(list)
+    while some := list(islice(tuning, STAYS_TOGETHER)):
+        label = {stay.encounter_id: outcome for stay, outcome in some}
+        scored = score_stays(model, (stay for stay, _ in some), hour, model.manifest.members if mortality else None)
+        means.append(scored.probabilities[: model.default_samples].mean(axis=0, dtype=np.float64))
+        shown = 1 if mortality else means[-1].argmax(axis=1)
+        risks.append(scored.probabilities[:, np.arange(len(scored.stays)), shown])
+        for stay in scored.stays:
+            truth.append(label[stay.encounter_id])
+            for name, value in model.encoder.input_means(stay.timeline.at_hour(hour)).items():
+                inputs[name].append(value)
+    return _Scores(hour, np.array(truth, dtype=np.intp), np.concatenate(means), np.concatenate(risks, axis=1), inputs)
+
+
+def _reference(model: Model, scores: _Scores, metrics: dict[str, float]) -> Reference:
+    risk, stays = scores.risk[: model.default_samples], len(scores.truth)
+    enough = max(COMMON_STAYS, COMMON_SHARE * stays)
+    common = {name: each for name, each in sorted(scores.input_means.items()) if len(each) >= enough}
     return Reference(
-        hour=scored.hour,
+        hour=scores.hour,
         encounters=stays,
         metrics={name: None if math.isnan(value) else round(value, 4) for name, value in metrics.items()},
         risk_deciles=_deciles(risk.mean(axis=0)),

@@ -28,13 +28,20 @@ def train(
     without_unit: Annotated[
         str | None, typer.Option(metavar="UNIT", help="Leave a care unit out, to see how the model meets a new one.")
     ] = None,
+    ray: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Spread the members over a Ray cluster: HOST:PORT, or auto."),
+    ] = None,
 ) -> None:
     """Train a model. If it is stopped, the same command goes on from its last epoch."""
     from wardcast_training import training
+    from wardcast_training.cluster import joined
     from wardcast_training.dataset import Dataset
-    from wardcast_training.recipe import load_recipe
+    from wardcast_training.recipe_files import load_recipe
 
-    chosen = load_recipe(recipe, task, method)
-    plan = training.Plan(task, method, chosen, seed, members, device, not validated, resample, without_unit)
-    bundle = training.train(Dataset(dataset), plan, out)
+    chosen, here = load_recipe(recipe, task, method), device if ray is None else "cpu"
+    plan = training.Plan(task, method, chosen, seed, members, here, not validated, resample, without_unit)
+    data = Dataset(dataset)
+    with joined(ray, device) as cluster:
+        bundle = training.train(data, plan, out, cluster)
     typer.echo(f"{out} {bundle.version}")

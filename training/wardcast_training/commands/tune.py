@@ -21,20 +21,26 @@ def tune(
     max_layers: Annotated[int, typer.Option(min=1, max=3, help="The most LSTM layers to try.")] = 3,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     device: Annotated[Device, typer.Option(envvar="WARDCAST_DEVICE")] = "auto",
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Spread the trials over a Ray cluster: HOST:PORT, or auto.")
+    ] = None,
 ) -> None:
     """Search for a recipe within the training split. If it is stopped, the same command goes on."""
+    from wardcast_training.cluster import joined
     from wardcast_training.dataset import Dataset
-    from wardcast_training.job import torch_device
+    from wardcast_training.devices import torch_device
     from wardcast_training.progress import say
-    from wardcast_training.recipe import load_recipe
+    from wardcast_training.recipe_files import load_recipe
     from wardcast_training.search import CPU_WIDTH, Bounds, search
     from wardcast_training.training import Plan
 
-    plan = Plan(task, method, load_recipe(recipe, task, method), seed, device=device)
-    if max_width is None and torch_device(device).type == "cpu":
-        max_width = CPU_WIDTH
-        say(f"On a CPU, layers are kept to a width of {CPU_WIDTH}. For all of the paper's space, add --max-width 1024.")
-    found = search(Dataset(dataset), plan, Bounds(max_width or Bounds.width, max_layers), trials, out)
+    plan = Plan(task, method, load_recipe(recipe, task, method), seed, device=device if ray is None else "cpu")
+    data = Dataset(dataset)
+    with joined(ray, device) as cluster:
+        if max_width is None and (cluster.device if cluster else torch_device(device)).type == "cpu":
+            max_width = CPU_WIDTH
+            say(f"On a CPU, layers are kept to a width of {CPU_WIDTH}. For the paper's space, add --max-width 1024.")
+        found = search(data, plan, Bounds(max_width or Bounds.width, max_layers), trials, out, cluster)
     base = "diverged" if found.base_loss is None else f"{found.base_loss:.4f}"
     say(f"Best: trial {found.trial}, NLL {found.loss:.4f}. The base recipe (trial 1): {base}.")
     typer.echo(out)

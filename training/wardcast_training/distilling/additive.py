@@ -7,7 +7,7 @@ from jaxtyping import Float
 from scipy.special import expit, ndtri
 
 from wardcast_training.distilling.layout import Inputs, Layout
-from wardcast_training.lexicon import FAR_GAPS, OUTERMOST_Z
+from wardcast_training.recipe import FAR_GAPS, OUTERMOST_Z
 
 # The prior's standard deviations, in logits. A curve is a slope and a bend over the value's normal score.
 SLOPE, BEND = 0.05, 0.08

@@ -1,12 +1,13 @@
 """What each token is to a teacher: the feature that it belongs to, and its place among that feature's knots."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float
 
-from wardcast.encoding import Encoder
 from wardcast.names import LEVELS
-from wardcast.tokens import number_features
+from wardcast.tokens import Table, Token, number_features
 from wardcast_training.networks.network import Batch
 
 Inputs = Float[scipy.sparse.csr_array, "examples tokens"]
@@ -15,8 +16,8 @@ Inputs = Float[scipy.sparse.csr_array, "examples tokens"]
 class Layout:
     """A teacher's tokens are the context table's, and then the words, each present or not."""
 
-    def __init__(self, encoder: Encoder) -> None:
-        context, words = encoder.tokens["context"], encoder.tokens.get("words", [])
+    def __init__(self, tokens: Mapping[Table, list[Token]]) -> None:
+        context, words = tokens["context"], tokens.get("words", [])
         self.tokens, self.context = context + words, len(context)
         self.feature = np.append(feature := number_features(context), feature[-1] + 1 + np.arange(len(words)))
         rows = np.arange(len(self.tokens))
@@ -37,11 +38,11 @@ class Layout:
             if width:
                 weights, tokens = batch.mixtures["context" if table == "context" else "words"]
                 dense = weights[0, :, 0] if table == "context" else weights[0].any(dim=1).float()
-                row, column = dense.nonzero().cpu().T
-                values = dense.cpu()[row, column].numpy()
-                column = column if tokens is None else tokens.cpu()[column]
-                starts = np.searchsorted(row.numpy(), np.arange(len(dense) + 1))
-                parts.append(scipy.sparse.csr_array((values, column.numpy(), starts), shape=(len(dense), width)))
+                at = dense.nonzero(as_tuple=True)
+                found = (dense[at], at[0], at[1] if tokens is None else tokens[at[1]])
+                values, row, column = (each.cpu().numpy() for each in found)
+                starts = np.searchsorted(row, np.arange(len(dense) + 1))
+                parts.append(scipy.sparse.csr_array((values, column, starts), shape=(len(dense), width)))
         return scipy.sparse.hstack(parts, format="csr") if len(parts) > 1 else parts[0]
 
     def places(self, inputs: Inputs) -> Float[scipy.sparse.csr_array, "examples features"]:

@@ -5,7 +5,7 @@ import torch
 from jaxtyping import Int
 
 from wardcast_training.distilling.layout import Layout
-from wardcast_training.distilling.teacher import Questions
+from wardcast_training.distilling.material import Questions
 from wardcast_training.examples import Examples
 from wardcast_training.networks.network import Batch
 

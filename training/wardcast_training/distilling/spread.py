@@ -7,7 +7,8 @@ import scipy.optimize
 import scipy.sparse
 from jaxtyping import Float
 
-from wardcast_training.distilling.teacher import Material, Teacher
+from wardcast_training.cohort import Cohort
+from wardcast_training.distilling.teacher import Teacher
 
 TEACHERS = 16
 BLOCKS, BLOCK = 12, 512
@@ -16,13 +17,14 @@ SHRINKAGE = 2.0
 
 
 def fit_scales(
-    material: Material, teachers: Sequence[Teacher], generator: np.random.Generator
+    cohort: Cohort, teachers: Sequence[Teacher], generator: np.random.Generator
 ) -> Float[np.ndarray, " context"]:
     """A token's variance is a factor times the variance of the teachers' weights for it, plus a constant.
 
     Each input has its own pair. Those weights alone would not do: they leave out the trees, and vary together.
     """
-    layout, cohort, own = material.layout, material.cohort, slice(material.layout.context)
+    material, layout = cohort.material, cohort.material.layout
+    own = slice(layout.context)
     weights = np.stack([each.token_weights for each in teachers])
     seen = np.maximum(layout.feature_totals(material.mass), 1e-12)
     level = np.stack([layout.feature_totals(each * material.mass) for each in weights]) / seen

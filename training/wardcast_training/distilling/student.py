@@ -5,14 +5,16 @@ learns only the rest, so what the teacher says of a rare token reaches the model
 """
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
 from jaxtyping import Bool
 from torch import Tensor
 
+from wardcast_training.cohort import Cohort
 from wardcast_training.distilling.mixing import mix
-from wardcast_training.distilling.teacher import Material, Teacher
+from wardcast_training.distilling.teacher import Teacher
 from wardcast_training.examples import Generators
 from wardcast_training.lessons import Lesson
 from wardcast_training.networks.network import Batch, Mixture
@@ -29,13 +31,14 @@ THINNED_SHARE = 0.04
 class TaughtLessons:
     def __init__(
         self,
-        material: Material,
+        cohort: Cohort,
         teachers: Sequence[Teacher],
         held: Bool[np.ndarray, " stays"],
         device: torch.device,
     ) -> None:
-        self._material, self._teachers, self._held, self._device = material, teachers, held, device
-        layout = material.layout
+        self._cohort, self._teachers, self._held, self._device = cohort, teachers, held, device
+        material, layout = cohort.material, cohort.material.layout
+        self._layout = layout
         own = slice(layout.context)
         self._additive = self._tensor(np.stack([each.token_weights[own] for each in teachers]))
         self._inner = torch.from_numpy(layout.inner[own]).to(device)
@@ -44,7 +47,7 @@ class TaughtLessons:
         self._additive[:, layout.hours] -= (self._additive @ self._tensor(material.mass[own]))[:, None]
 
     def training(self, steps: int, size: int, shared: np.random.Generator, own: Generators) -> Iterator[Lesson]:
-        cohort = self._material.cohort
+        cohort = self._cohort
         together = max(1, BLOCK_BYTES // (size * cohort.examples.dense_bytes))
         picks = cohort.pick(~self._held, steps * size, shared)
         for chosen in np.split(picks, range(together * size, len(picks), together * size)):
@@ -54,7 +57,7 @@ class TaughtLessons:
                 yield _part(block, some)
 
     def validation(self, count: int, size: int, shared: np.random.Generator, own: Generators) -> Iterator[Lesson]:
-        picks = self._material.cohort.pick(self._held, count, shared)
+        picks = self._cohort.pick(self._held, count, shared)
         for chosen in np.split(picks, range(size, count, size)):
             yield self._block(chosen, shared, 0)
 
@@ -63,7 +66,7 @@ class TaughtLessons:
         learned = weights[CONTEXT]
         rows = learned[:, self._inner]
         # Every example has a weight of 1 on the hours, so their rows can carry a constant.
-        rows[:, self._material.layout.hours] -= (self._mean @ learned)[:, None]
+        rows[:, self._layout.hours] -= (self._mean @ learned)[:, None]
         finished = weights | {CONTEXT: torch.cat([rows, self._additive[:, :, None]], dim=2)}
         for name, gain in (("hidden.context", 0.0), ("output.context", 1.0)):
             if name in weights:
@@ -71,16 +74,17 @@ class TaughtLessons:
         return finished
 
     def _block(self, chosen: np.ndarray, generator: np.random.Generator, thinned: float) -> Lesson:
-        examples = self._material.cohort.examples
-        batch, asked = mix(examples, self._material.layout, chosen, generator, self._device)
-        risk = self._tensor(np.stack([teacher.logits(asked) for teacher in self._teachers])).sigmoid()
+        examples = self._cohort.examples
+        batch, asked = mix(examples, self._layout, chosen, generator, self._device)
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            risk = self._tensor(np.stack(list(pool.map(lambda each: each.logits(asked), self._teachers)))).sigmoid()
         if thinned:
             lost = generator.random(len(chosen)) * (generator.random(len(chosen)) < thinned)
             examples.scale(batch, ~examples.choose_sources(lost[None], [generator]))
         context = _whole(batch.mixtures["context"], len(self._inner))
         offset = self._additive @ context.T
         # The network reads a far knot as its neighbour. It learns much faster from centred inputs.
-        far = torch.from_numpy(np.flatnonzero(self._material.layout.far)).to(self._device)
+        far = torch.from_numpy(np.flatnonzero(self._layout.far)).to(self._device)
         context.index_add_(1, self._inner[far], context[:, far]).index_fill_(1, far, 0).sub_(self._mean)
         shown = Batch(batch.mixtures | {"context": Mixture(context[None, :, None], None)}, batch.bags)
         return Lesson(shown, torch.stack([1 - risk, risk], dim=-1), torch.stack([0 * offset, offset], dim=-1))

@@ -7,15 +7,15 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from wardcast.encoding import Encoder
 from wardcast.names import Method
-from wardcast.tokens import number_features
+from wardcast.tokens import Table, Token, number_features
 from wardcast_training.networks.network import weight_shapes
 from wardcast_training.networks.priors import kl_divergence, penalty
 from wardcast_training.recipe import BAYESIAN_LAYERS, Recipe
 
 LOG_SCALE = ".log_scale"
 Parameters = dict[str, Tensor]
+Tables = Mapping[Table, Sequence[Token]]
 
 
 def is_bayesian(name: str, method: Method, recipe: Recipe) -> bool:
@@ -23,10 +23,10 @@ def is_bayesian(name: str, method: Method, recipe: Recipe) -> bool:
 
 
 def initial_parameters(
-    recipe: Recipe, method: Method, encoder: Encoder, class_counts: np.ndarray, seeds: Sequence[Sequence[int]]
+    recipe: Recipe, method: Method, tables: Tables, class_counts: np.ndarray, seeds: Sequence[Sequence[int]]
 ) -> Parameters:
     """One member for each seed. A Bayesian weight `w` also has `w.log_scale`."""
-    shapes = weight_shapes(recipe, {table: len(rows) for table, rows in encoder.tokens.items()}, len(class_counts))
+    shapes = weight_shapes(recipe, {table: len(rows) for table, rows in tables.items()}, len(class_counts))
     generators = [np.random.default_rng(seed) for seed in seeds]
     log_share = np.log((class_counts + 0.1) / (class_counts + 0.1).sum())
 
@@ -74,10 +74,10 @@ def prior_loss(parameters: Mapping[str, Tensor], recipe: Recipe) -> Float[Tensor
 class EmbeddingPenalty:
     """A feature is the rows of one code's knots. The group lasso drops whole features; smoothness straightens them."""
 
-    def __init__(self, encoder: Encoder, recipe: Recipe, device: torch.device) -> None:
+    def __init__(self, tables: Tables, recipe: Recipe, device: torch.device) -> None:
         self._recipe = recipe
         self._features = {}
-        for table, tokens in encoder.tokens.items():
+        for table, tokens in tables.items():
             feature = number_features(tokens)
             self._features[f"embeddings.{table}"] = (torch.tensor(feature, device=device), int(feature.max()) + 1)
 

@@ -1,0 +1,146 @@
+"""`--ray`, on a real cluster of two nodes on loopback."""
+
+import os
+import socket
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import made_up
+from wardcast.cli import app
+from wardcast.errors import DeviceError, WardcastError
+from wardcast_training import cluster, fitting
+from wardcast_training.recipe import Recipe
+from wardcast_training.recipe_files import write_recipe
+
+TAUGHT = {"teacher_trees": 3, "posterior": "curvature", "member_epochs": 1, "rehearsals": 2}
+RECIPE = Recipe(**made_up.SMALL_RECIPE | TAUGHT | {"epochs": 2, "cuts": 1, "statistics": ("mean",)})
+QUICK_TO_NOTICE = {
+    "health_check_initial_delay_ms": 0,
+    "health_check_period_ms": 300,
+    "health_check_failure_threshold": 3,
+}
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    return made_up.dataset(tmp_path_factory.mktemp("small") / "dataset", patients=48)
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    threads = torch.get_num_threads()
+    with pytest.MonkeyPatch.context() as patch:
+        # Read at import. It keeps every node on loopback.
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_AUTH_MODE", "token")
+        patch.setenv("RAY_AUTH_TOKEN", os.urandom(16).hex())
+        pytest.importorskip("ray", reason="It needs the extra [ray].")
+        from ray._private.node import Node
+        from ray.cluster_utils import Cluster
+
+        # That server asks the clouds' metadata services where it is, even with the dashboard and statistics off.
+        patch.setattr(Node, "start_api_server", lambda *_, **__: None)
+        two = Cluster(initialize_head=True, head_node_args={"no_monitor": True, "_system_config": QUICK_TO_NOTICE})
+        try:
+            second = two.add_node()
+            torch.set_num_threads(1)
+            yield SimpleNamespace(
+                address=two.address, kill_second=lambda: two.remove_node(second, False), second=second
+            )
+        finally:
+            torch.set_num_threads(threads)
+            two.shutdown()
+
+
+def wardcast(command, data, out, *more, recipe=RECIPE):
+    write_recipe(recipe, path := out.with_name("recipe.json"))
+    words = [command, data.folder, "--method", "ensemble", "--recipe", path, "--device", "cpu", "--out", out, *more]
+    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+
+
+def test_a_search_on_the_cluster_has_the_trials_and_the_recipe_of_a_local_one(small, nodes, tmp_path):
+    def tune(name, *more):
+        said = wardcast("tune", small, tmp_path / name, "--trials", 3, "--max-width", 16, *more).stderr
+        return sorted(line for line in said.splitlines() if line.startswith("Trial")), (tmp_path / name).read_text()
+
+    trials, recipe = tune("spread.toml", "--ray", nodes.address)
+    assert len(trials) == 3
+    assert (trials, recipe) == tune("local.toml")
+
+
+def test_mistakes_on_the_cluster_are_plain_errors(small, nodes, tmp_path, monkeypatch):
+    with pytest.raises(DeviceError, match="no node of the cluster has a GPU"), cluster.joined(nodes.address, "cuda"):
+        pass
+    # On the nodes alone: this machine's own copy does not travel.
+    monkeypatch.setattr(cluster, "__version__", "0.0")
+    with pytest.raises(WardcastError, match=r"^A node has wardcast .* and this machine wardcast 0\.0 "):
+        wardcast("train", small, tmp_path / "model", "--ray", nodes.address, recipe=replace(RECIPE, epochs=1))
+
+
+def test_a_killed_node_costs_only_its_unfinished_members_and_the_bundle_is_a_local_runs(
+    small, nodes, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(fitting.STACKED_MEMBERS, "cpu", 2)
+    log, stuck, doomed, real = tmp_path / "started", tmp_path / "stuck", nodes.second.node_id, fitting._last_state
+    log.touch()
+
+    def wait_until_stuck():
+        deadline = time.monotonic() + 120
+        while not stuck.exists() and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+    def watched(job, members):
+        """The second node finishes one stack and is killed in its next. The first waits for that."""
+        import ray
+
+        if job.start is not None:
+            node = "second" if ray.get_runtime_context().get_node_id() == doomed else "first"
+            with log.open("a") as file:
+                file.write(f"{node} {members.start}\n")
+            if log.read_text().count("second") == 2 and node == "second":
+                stuck.write_text(str(members.start))
+                time.sleep(120)
+            if node == "first":
+                wait_until_stuck()
+        return real(job, members)
+
+    with monkeypatch.context() as patch, ThreadPoolExecutor() as pool:
+        patch.setattr(fitting, "_last_state", watched)
+        killing = pool.submit(lambda: (wait_until_stuck(), nodes.kill_second()))
+        spread = wardcast("train", small, tmp_path / "spread", "--members", 10, "--ray", nodes.address)
+        killing.result()
+    started = [line.split() for line in log.read_text().splitlines()]
+    assert sorted(first for _, first in started) == sorted([*"02468", stuck.read_text()])
+    assert [node for node, _ in started].count("second") == 2
+    local = wardcast("train", small, tmp_path / "local", "--members", 10)
+    assert spread.stdout.split()[-1] == local.stdout.split()[-1]
+
+
+@pytest.mark.parametrize("address", ["", "local", "127.0.0.1", "127.0.0.1:port", "ray://127.0.0.1:10001", "[::1"])
+def test_what_is_no_address_is_refused(address, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace())
+    with pytest.raises(WardcastError, match="HOST:PORT"), cluster.joined(address, "cpu"):
+        pass
+
+
+def test_an_address_where_nobody_listens_is_refused_at_once(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace())
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        with pytest.raises(WardcastError, match=f"No Ray cluster answers at {address}"), cluster.joined(address, "cpu"):
+            pass
+
+
+def test_without_ray_the_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(WardcastError, match=r"\[train,ray\]"), cluster.joined("auto", "cpu"):
+        pass
