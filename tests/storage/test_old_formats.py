@@ -9,15 +9,21 @@ from pathlib import Path
 import pytest
 from sklearn.metrics import roc_auc_score
 
+import made_up
 from storage.records import audit_of, post
-from storage.write_fixtures import CURRENT, FIXTURES
+from storage.write_fixtures import CURRENT, CURRENT_DATASET, FIXTURES, read_out
+from wardcast.scoring import Model
 from wardcast_service.access.keys import load_keys
 from wardcast_service.audits import jobs
 from wardcast_service.database import Database
 from wardcast_service.models.plan import current_plan, load_changes
 from wardcast_service.predictions.replaying import Replayer
 from wardcast_service.predictions.store import load_prediction
+from wardcast_training.dataset import Dataset
+from wardcast_training.evaluation.accuracy import Resampling
+from wardcast_training.evaluation.study import Protocol, evaluate
 
+DAY = 86_400_000_000
 each_fixture = pytest.mark.parametrize("folder", sorted(FIXTURES.glob("schema*")), ids=lambda folder: folder.name)
 
 
@@ -34,8 +40,9 @@ def as_far_as(then, now):
     return now
 
 
-def test_this_releases_formats_have_a_fixture():
-    assert CURRENT.is_dir(), "A format has changed. Run `make format-fixtures`, and commit the new folder."
+@pytest.mark.parametrize("folder", [CURRENT, CURRENT_DATASET], ids=["database", "data set"])
+def test_this_releases_formats_have_a_fixture(folder):
+    assert folder.is_dir(), "A format has changed. Run `make format-fixtures`, and commit the new folder."
 
 
 @each_fixture
@@ -73,3 +80,14 @@ def test_each_bundle_gives_the_numbers_that_it_gave_then(folder, start):
         assert now["model"]["version"] == then["model"]["version"]
         assert now["members"]["probabilities"] == pytest.approx(then["members"]["probabilities"], abs=1e-5)
         assert now["members"].get("thresholds") == then["members"].get("thresholds")
+
+
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("dataset*")), ids=lambda folder: folder.name)
+def test_each_data_set_reads_as_it_did_then_and_trains_and_evaluates(folder, tmp_path):
+    then, dataset = answers_in(folder), Dataset(folder / "dataset")
+    assert as_far_as(then, read_out(dataset)) == then
+    model = Model("model", made_up.train(dataset, tmp_path / "model", members=2, epochs=1))
+    quick = Protocol("train", (24,), 0, logistic=False, resampling=Resampling(rounds=10), probe_encounters=0)
+    measured = evaluate(dataset, {"model": model}, quick).results.bundles["model"].hours["24"]
+    open_then = [each for each in then["stays"]["train"] if each["ended_at"] > each["timeline"]["admitted_at"] + DAY]
+    assert (measured.encounters, measured.deaths) == (len(open_then), sum(each["died"] for each in open_then))

@@ -1,9 +1,9 @@
-"""Writes a made-up database, its backup and its bundles, in this release's formats, for later releases to open.
+"""Writes a made-up database, backup, bundles and data set, in this release's formats, for later releases to open.
 
     make format-fixtures [ARGS=--afresh]
 
-Run it when any format's number changes. The folders of other formats stay, unless --afresh says that none of them was
-ever released.
+Run it when any format's number changes. The folders that are there stay as they are, unless --afresh says that none of
+them was ever released.
 """
 
 import argparse
@@ -13,9 +13,12 @@ import os
 import shutil
 import tempfile
 from contextlib import closing
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import get_args
 
+import orjson
 from fastapi.testclient import TestClient
 
 import made_up
@@ -35,11 +38,14 @@ from wardcast_service.storage.archive import BACKUP_FORMAT
 from wardcast_service.storage.backups import back_up
 from wardcast_service.storage.migrating import known_schemas
 from wardcast_service.storage.sweeping import sweep
+from wardcast_training.dataset import DATASET_FORMAT, Split
+from wardcast_training.synth import synthesise
 
 FIXTURES = Path(__file__).parent / "fixtures"
 CURRENT = FIXTURES / (
     f"schema{known_schemas()[-1]}-bundle{BUNDLE_FORMAT}-encoder{ENCODER_VERSION}-input{INPUT_FORMAT}-backup{BACKUP_FORMAT}"
 )
+CURRENT_DATASET = FIXTURES / f"dataset{DATASET_FORMAT}"
 CODE_MAP = "kind,from,to,unit\ncode,PULSE,HR,\n"
 
 
@@ -87,18 +93,37 @@ def write(folder, scratch):
     (folder / "answers.json.gz").write_bytes(gzip.compress(json.dumps(answers).encode(), mtime=0))
 
 
+def read_out(dataset):
+    """What a release reads in a data set, as JSON would give it back."""
+    read = {
+        "fingerprint": dataset.fingerprint,
+        "card": dataset.card.model_dump(),
+        "encounters": dataset.encounters.to_dicts(),
+        "stays": {split: [asdict(stay) for stay in dataset.stays(split)] for split in get_args(Split)},
+    }
+    return json.loads(orjson.dumps(read, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
+def write_dataset(folder, _scratch):
+    read = read_out(synthesise(folder / "dataset", patients=30, seed=0))
+    (folder / "answers.json.gz").write_bytes(gzip.compress(json.dumps(read).encode(), mtime=0))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--afresh", action="store_true")
     afresh = parser.parse_args().afresh
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     configure_logs("warning")
-    with tempfile.TemporaryDirectory() as scratch:
-        write(draft := Path(scratch, "draft"), Path(scratch))
-        for folder in FIXTURES.glob("schema*" if afresh else CURRENT.name):
-            shutil.rmtree(folder)
-        shutil.copytree(draft, CURRENT)
-    print(CURRENT)
+    for current, kind, writer in ((CURRENT, "schema*", write), (CURRENT_DATASET, "dataset*", write_dataset)):
+        if current.exists() and not afresh:
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            writer(draft := Path(scratch, "draft"), Path(scratch))
+            for folder in FIXTURES.glob(kind) if afresh else ():
+                shutil.rmtree(folder)
+            shutil.copytree(draft, current)
+        print(current)
 
 
 if __name__ == "__main__":
