@@ -7,14 +7,17 @@ DATA ?= ../shared/data
 WORK ?= work
 BENCH_DATA ?= $(WORK)/physionet2012-ab
 REFERENCE := core/wardcast/reference
+INSTALL ?= $(BIN)/python -m pip install --quiet --no-compile
+# The tests start many processes, and each would compile all that it imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint bench lock format-fixtures reference-models mortality-models ccs-models
+.PHONY: run test lint bench lock surface format-fixtures reference-models mortality-models ccs-models
 
 run: $(VENV)/.serve
 	$(BIN)/wardcast serve $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -28,6 +31,9 @@ bench: $(VENV)/.dev
 
 lock:
 	deploy/lock.sh
+
+surface: $(VENV)/.dev
+	$(BIN)/python tests/surface.py
 
 format-fixtures: $(VENV)/.dev
 	PYTHONPATH=tests $(BIN)/python -m storage.write_fixtures $(ARGS)
@@ -53,5 +59,5 @@ $(VENV)/.serve: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[train,dev]'
+	$(INSTALL) --constraint constraints.txt --editable '.[train,dev]'
 	@touch $@ $(VENV)/.serve

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -13,6 +14,8 @@ hypothesis.settings.register_profile("quick", derandomize=True, max_examples=50,
 hypothesis.settings.load_profile("quick")
 
 DATABASES = ("sqlite", "postgresql")
+# These start first, so that no process is left alone with one at the end.
+SLOW_FILES = {"test_cluster", "test_demo", "test_real_stays", "test_same_stay", "test_schema", "test_synth_learning"}
 
 
 def pytest_addoption(parser):
@@ -21,6 +24,15 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "both_databases: runs once on SQLite and once on PostgreSQL")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem not in SLOW_FILES)
+
+
+def pytest_collection_finish():
+    # Each full collection would otherwise walk every object of every library.
+    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):
