@@ -1,5 +1,6 @@
 import gc
 import os
+from contextlib import closing
 from pathlib import Path
 
 import hypothesis
@@ -55,6 +56,16 @@ def postgres():
         (pytest.fail if os.environ.get("CI", "").lower() in ("true", "1") else pytest.skip)(ABSENT)
     with throwaway() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def migrated_sqlite(tmp_path_factory):
+    """An empty database that the real migrations built, to copy."""
+    from wardcast_service.database import Database
+
+    with closing(Database(str(tmp_path_factory.mktemp("migrated") / "wardcast.db"))) as database:
+        database.upgrade()
+    return database.file
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,12 +1,10 @@
 """Stays of PhysioNet's set B, sent three ways."""
 
-import gc
 import tarfile
 from collections import defaultdict
 from itertools import islice
 
 import numpy as np
-import pytest
 
 from ehr import messages
 from made_up import at
@@ -74,15 +72,6 @@ def as_resources(request):
     return resources + [messages.observation("85354-9", effectiveDateTime=t, component=c) for t, c in panels.items()]
 
 
-@pytest.fixture
-def quick_collections():
-    """Bundles are many small objects, so the collector runs often, and would walk all that earlier tests left."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
-
-
-@pytest.mark.usefixtures("quick_collections")
 def test_native_json_fhir_in_si_units_and_cds_hooks_give_the_same_members(start, shared_data):
     with tarfile.open(shared_data / "physionet2012" / "set-b.tar.gz") as archive:
         files = islice((each for each in archive if each.isfile()), STAYS)

@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -28,11 +29,13 @@ def database_location(database_kind, tmp_path, request):
 
 
 @pytest.fixture
-def start(models_dir, database_location):
+def start(models_dir, database_kind, database_location, migrated_sqlite):
     """Starts the service in this process, with any settings, and gives its client. Each call is a restart."""
     with ExitStack() as running:
 
         def start(**settings):
+            if database_kind == "sqlite" and "database" not in settings and not Path(database_location).exists():
+                shutil.copy(migrated_sqlite, database_location)
             settings = {"models": models_dir, "database": database_location, "device": "cpu", **settings}
             app = create_app(Service.open(ServiceSettings.load(**settings)))
             return running.enter_context(TestClient(app, base_url="http://localhost:8000"))
