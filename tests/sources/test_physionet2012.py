@@ -184,7 +184,9 @@ def test_a_failed_download_leaves_no_file(mirror, tmp_path, fault, cause):
 
 
 def test_set_a_matches_an_independent_reader(shared_data, tmp_path):
-    reader = runpy.run_path(shared_data.parent / "baselines/physionet.py")
+    if not (peer := shared_data.parent / "baselines/physionet.py").is_file():
+        pytest.skip("The independent reader, which is no part of the project, is not in ../shared/baselines.")
+    reader = runpy.run_path(peer)
     stays = reader["load"](shared_data / "physionet2012", "a")
     data = prepare(shared_data / "physionet2012", tmp_path / "out", ["a"], [], 0.2)
     assert (len(data.encounters), data.encounters["died"].sum()) == (4000, 554)
