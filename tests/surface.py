@@ -49,7 +49,7 @@ def commands(name, command):
     arguments = [each for each in command.params if each.param_type_name == "argument"]
     for each in command.params:
         spellings = [f"argument {arguments.index(each) + 1}"] if each in arguments else each.opts + each.secondary_opts
-        yield name, spellings
+        yield name, [*spellings, *filter(None, [each.envvar])]
         yield name, [f"{spellings[0]}={getattr(one, 'value', one)}" for one in each.type_descriptor.choices or ()]
     for word, inner in getattr(command, "commands", {}).items():
         yield name, [word]
