@@ -58,7 +58,7 @@ class Examples:
         self.dense_bytes = 4 * sum(
             len(rows) * (1 if table == "context" else max(bags, default=0)) for table, rows in tokens.items()
         )
-        self._copies: dict[torch.device, dict[Table, list[Tensor]]] = {}
+        self._copies: dict[str, dict[Table, list[Tensor]]] = {}
 
     def choose_sources(
         self, shares: Float[np.ndarray, "members batch"], generators: Generators
@@ -114,11 +114,11 @@ class Examples:
 
     def _copy_on(self, device: torch.device) -> dict[Table, list[Tensor]]:
         """Empty where the device has no room for one. Each batch is then sent to it."""
-        if device not in self._copies:
+        if device.type not in self._copies:
             room = has_room(device, sum(rows.nbytes for rows in self._tables.values()))
-            self._copies[device] = {
+            self._copies[device.type] = {
                 table: [torch.tensor(each, device=device) for each in rows.columns]
                 for table, rows in self._tables.items()
                 if room
             }
-        return self._copies[device]
+        return self._copies[device.type]

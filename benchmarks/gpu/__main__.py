@@ -1,0 +1,63 @@
+"""Every CUDA check and benchmark, as one table. It fails if a check misses its target or cannot run.
+
+    python benchmarks/gpu
+
+It runs from a clone with nothing of wardcast installed, and needs no data. It needs torch, numpy, scipy, lightgbm,
+onnx, onnxruntime-gpu, safetensors, jaxtyping and threadpoolctl. `--device cpu` tries the checks themselves.
+"""
+
+import argparse
+import sys
+from itertools import chain
+from pathlib import Path
+
+sys.path[1:1] = [str(Path(__file__).resolve().parents[2] / each) for each in ("benchmarks", "core", "training")]
+
+import serving_checks
+import torch
+import training_checks
+from findings import Finding
+
+from wardcast.errors import DeviceError
+from wardcast.runtime import granted_cores, onnxruntime
+from wardcast_training.devices import torch_device
+
+RESULTS = {True: "met", False: "missed", None: ""}
+
+
+def findings_of(check):
+    """One that cannot run does not stop the others: time on a GPU is short."""
+    try:
+        yield from check()
+    except (DeviceError, ImportError, RuntimeError) as error:
+        yield Finding("did not run", f"{type(error).__name__}: {' '.join(str(error).split())}", met=False)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--device", default="cuda", choices=("cuda", "cpu"))
+    parser.add_argument("--only", default="", help="the checks whose names hold this, such as Serving")
+    parser.add_argument("--stays", type=int, default=3000)
+    parser.add_argument("--epochs", type=int, default=8, help="of each fit, at most")
+    parser.add_argument("--seconds", type=float, default=1, help="of each measure of throughput")
+    flags, missed = parser.parse_args(), 0
+    try:
+        device = torch_device(flags.device)
+    except DeviceError as error:
+        sys.exit(f"Error: {error}")
+    checks = chain(
+        serving_checks.checks(flags.device, flags.seconds), training_checks.checks(device, flags.stays, flags.epochs)
+    )
+    if not (chosen := [(name, check) for name, check in checks if flags.only.lower() in name.lower()]):
+        parser.error(f"No check's name holds {flags.only!r}.")
+    card = torch.cuda.get_device_name(device) if device.type == "cuda" else "No GPU"
+    print(f"{card}, {granted_cores()} cores, PyTorch {torch.__version__}, ONNX Runtime {onnxruntime.__version__}\n")
+    print("| Check | Measured | Target | Result |\n| --- | --- | --- | --- |")
+    for name, check in chosen:
+        for each in findings_of(check):
+            print(f"| {name}: {each.name} | {each.measured} | {each.target} | {RESULTS[each.met]} |", flush=True)
+            missed += each.met is False
+    sys.exit(f"{missed} missed." if missed else 0)
+
+
+main()

@@ -1,0 +1,67 @@
+"""ONNX Runtime on a device against the CPU: the reference models, and one of the paper's size with random weights."""
+
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from findings import Finding, within
+
+import wardcast
+from wardcast.members import MemberNetwork
+from wardcast.runtime import granted_cores
+from wardcast.tokens import Encoded, Tokens
+from wardcast_training.networks.graph import build_graph
+from wardcast_training.networks.network import weight_shapes
+from wardcast_training.recipe import Recipe, base_fields
+
+DRAWS, PATIENTS = 200, 32
+# How many tokens a patient has in each table, at most.
+TOUCHED = 400
+
+
+def checks(device, seconds):
+    for folder in sorted(Path(wardcast.__file__).with_name("reference").glob("*/")):
+        weights = safetensors.numpy.load_file(folder / "weights.safetensors")
+        yield (
+            f"Serving {folder.name}",
+            partial(serving, (folder / "graph.onnx").read_bytes(), weights, 8, device, seconds),
+        )
+    recipe, chance = Recipe(**base_fields("paper", "mortality", "bayesian-embeddings")), np.random.default_rng(0)
+    shapes = weight_shapes(recipe, {"numbers": 180, "codes": 2, "context": 30}, 2)
+    weights = {name: chance.normal(0, shape[0] ** -0.5, (1, *shape)) for name, shape in shapes.items()}
+    weights |= {f"{name}.scale": np.abs(each) / 4 for name, each in weights.items() if name.startswith("embeddings")}
+    yield "Serving the paper's size", partial(serving, build_graph(weights), weights, 2, device, seconds)
+
+
+def made_up_patient(weights, most_bags, chance):
+    bags, tables = int(chance.integers(1, most_bags + 1)), {}
+    for name, each in weights.items():
+        if name.startswith("embeddings") and not name.endswith(".scale"):
+            table = name.removeprefix("embeddings.")
+            token = np.unique(chance.integers(each.shape[1], size=min(TOUCHED, each.shape[1])))
+            bag = chance.integers(1 if table == "context" else bags, size=len(token))
+            tables[table] = Tokens(bag, token, chance.random(len(token)))
+    return Encoded(bags, tables)
+
+
+def serving(graph, stored, bags, device, seconds):
+    weights, chance = {name: each.astype(np.float32) for name, each in stored.items()}, np.random.default_rng(0)
+    members = DRAWS if any(name.endswith(".scale") for name in weights) else len(weights["output.bias"])
+    patients = [made_up_patient(weights, bags, chance) for _ in range(PATIENTS)]
+    ours, theirs = (MemberNetwork(graph, weights, 0, each, granted_cores()) for each in (device, "cpu"))
+    expected = theirs(patients, members)
+    found = (ours(patients, members), np.concatenate([ours([each], members) for each in patients], axis=1))
+    yield within(f"{ours.provider}, off the CPU's", max(np.abs(each - expected).max() for each in found), 1e-5)
+    for together in (1, PATIENTS):
+        quick, slow = (rate(each, patients, together, members, seconds) for each in (ours, theirs))
+        yield Finding(f"patients a second, {together} at a time", f"{quick:,.0f}, CPU {slow:,.0f}: {quick / slow:.1f}×")
+
+
+def rate(network, patients, together, members, seconds):
+    started, count = time.perf_counter(), 0
+    while (spent := time.perf_counter() - started) < seconds:
+        network(patients[count % len(patients) :][:together], members)
+        count += together
+    return count / spent

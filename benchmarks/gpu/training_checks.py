@@ -1,0 +1,95 @@
+"""Fitting on a device, against the CPU."""
+
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from findings import Finding, within
+from made_up_cohort import made_up_cohort
+from stacking import both_ways, silent
+
+from wardcast_training.devices import CPU, mixed_precision
+from wardcast_training.examples import SMALL_TABLE
+from wardcast_training.fitting import fit
+from wardcast_training.job import Job
+from wardcast_training.judging import judge, set_aside
+from wardcast_training.lessons import RealLessons
+from wardcast_training.recipe import UNTAUGHT, Recipe, base_fields
+from wardcast_training.stack import initial
+
+SAME_LOSS = 0.005
+STACKING_TARGET = {"cuda": 10, "cpu": 2}
+
+
+def checks(device, stays, epochs):
+    cohort = made_up_cohort(stays)
+
+    def job(method, fields):
+        recipe = Recipe(**fields)
+        return Job(cohort, replace(recipe, epochs=min(epochs, recipe.epochs)), method, 2, 0, device)
+
+    jobs = {
+        "real labels": job("ensemble", UNTAUGHT),
+        "default ensemble": job("ensemble", base_fields("default", "mortality", "ensemble")),
+        "default Bayesian": job("bayesian-embeddings", base_fields("default", "mortality", "bayesian-embeddings")),
+        "variational": job("fully-bayesian", {}),
+    }
+    yield "One step", partial(one_step, replace(jobs["real labels"], cohort=made_up_cohort(40, 2 * SMALL_TABLE)))
+    for name, each in jobs.items():
+        yield f"A whole fit, {name}", partial(whole_fit, each)
+    yield "Resuming", partial(resuming, jobs["real labels"])
+    for name in ("real labels", "default ensemble"):
+        yield f"Stacking, {name}", partial(stacking, jobs[name])
+
+
+def one_step(job):
+    def step(device, precision):
+        lessons = RealLessons(job.cohort, [np.zeros(len(job.cohort.slots), dtype=bool)] * 2, 2, 0.2, device)
+        [lesson] = lessons.training(1, 32, None, [np.random.default_rng(each) for each in range(2)])
+        weights = {name: each.to(device).requires_grad_() for name, each in initial(job, range(2)).items()}
+        with precision:
+            output = lesson.log_probabilities(weights)
+        gradients = torch.autograd.grad((output * lesson.targets).mean(), list(weights.values()))
+        parts = ([each.weights for each in lesson.batch.mixtures.values()], [output.detach()], gradients)
+        return [torch.cat([each.flatten() for each in part]).float().cpu() for part in parts]
+
+    expected, plain = step(CPU, torch.enable_grad()), step(job.device, torch.enable_grad())
+    for name, ours, theirs in zip(("the batch", "log-probabilities", "gradients"), plain, expected, strict=True):
+        yield within(f"{name}, off the CPU's", float((ours - theirs).abs().max()), 1e-5)
+    *_, mixed = step(job.device, mixed_precision(job.device))
+    yield within("gradients in mixed precision, relative", float((mixed - plain[-1]).norm() / plain[-1].norm()), 0.1)
+
+
+def whole_fit(job):
+    fitted, judges = set_aside(job.cohort, 0)
+    members = 2 if job.method == "ensemble" else 1
+    on_each = [replace(job, cohort=fitted, device=device) for device in (job.device, CPU)]
+    ours, theirs = (judge(fit(each, members, None, silent), judges, each) for each in on_each)
+    yield within(f"NLL {ours:.4f}, off the CPU's", abs(ours - theirs), SAME_LOSS)
+
+
+def resuming(job):
+    def stop(_):
+        raise InterruptedError
+
+    job = replace(job, recipe=replace(job.recipe, epochs=2))
+    with tempfile.TemporaryDirectory() as folder:
+        with suppress(InterruptedError):
+            fit(job, 2, Path(folder), stop)
+        resumed = fit(job, 2, Path(folder), silent)
+    whole = fit(job, 2, None, silent)
+    # A GPU adds some gradients in no fixed order, so the weights' last digits differ from run to run.
+    apart = max(float((resumed[name] - each).norm() / each.norm()) for name, each in whole.items())
+    yield within("weights, off an unbroken fit's, relative", apart, 0.02)
+
+
+def stacking(job):
+    (stacked, single), target = both_ways(job, alone=4), STACKING_TARGET[job.device.type]
+    ratio = stacked.an_hour / single.an_hour
+    measured = f"{stacked.an_hour:,.0f} in a stack of {stacked.members}, {single.an_hour:,.0f} singly: {ratio:.1f}×"
+    yield Finding("members an hour", measured, f"≥ {target}×", ratio >= target)
+    yield within(f"NLL {stacked.loss:.4f}, off that of single members", abs(stacked.loss - single.loss), SAME_LOSS)

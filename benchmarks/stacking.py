@@ -1,0 +1,81 @@
+"""Members an hour when they are fitted in a stack, beside one after another, and how accurate each way is.
+
+    python benchmarks/stacking.py DATASET [--task mortality] [--alone 5]
+
+A fifth of the training patients are set aside to judge the members. Encoding, and the network that taught members
+start from, come once for an ensemble of any size, and are not timed.
+"""
+
+import argparse
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from wardcast_training.fitting import fit_stacks, stacks
+from wardcast_training.judging import judge, set_aside
+
+MOST_MEMBERS = 1000
+
+
+class Pace(NamedTuple):
+    members: int
+    an_hour: float
+    # Of the members that were fitted both ways, as one ensemble.
+    loss: float
+
+
+def silent(_):
+    pass
+
+
+def pace(job, judges, parts, judged):
+    started = time.perf_counter()
+    fitted = [each.fitted for each in fit_stacks(job, parts, None, silent)]
+    if job.device.type == "cuda":
+        torch.cuda.synchronize()
+    seconds, members = time.perf_counter() - started, parts[-1].stop
+    weights = {name: torch.cat([each[name] for each in fitted])[:judged] for name in fitted[0]}
+    return Pace(members, 3600 * members / seconds, judge(weights, judges, job))
+
+
+def both_ways(job, alone):
+    """One stack of the size that `train` would choose, and the first `alone` of its members by themselves."""
+    fitted, judges = set_aside(job.cohort, job.seed)
+    job = replace(job, cohort=fitted)
+    # This also warms up the device and the teachers' material.
+    first = job.recipe.for_centre() if job.recipe.member_epochs else replace(job.recipe, epochs=1)
+    [centre] = fit_stacks(replace(job, recipe=first), [range(1)], None, silent)
+    if job.recipe.member_epochs:
+        job = replace(job, recipe=job.recipe.shortened(job.recipe.member_epochs), start=centre.best)
+    stack = stacks(job, MOST_MEMBERS, job.device)[0]
+    singly = [range(each, each + 1) for each in stack[:alone]]
+    return pace(job, judges, [stack], len(singly)), pace(job, judges, singly, len(singly))
+
+
+def main():
+    # Here, since the GPU checks use the rest without these.
+    from wardcast_training.dataset import Dataset
+    from wardcast_training.recipe_files import load_recipe
+    from wardcast_training.training import Plan, prepare_job
+
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("dataset", type=Path)
+    parser.add_argument("--task", default="mortality", choices=("mortality", "ccs"))
+    parser.add_argument("--recipe", default="default")
+    parser.add_argument("--alone", type=int, default=10, help="how many members to fit one after another")
+    parser.add_argument("--device", default="auto", choices=("auto", "cpu", "cuda"))
+    flags = parser.parse_args()
+    plan = Plan(flags.task, "ensemble", load_recipe(flags.recipe, flags.task, "ensemble"), device=flags.device)
+    _, job = prepare_job(Dataset(flags.dataset), plan)
+    stacked, single = both_ways(job, flags.alone)
+    print(f"On {job.device}, with {torch.get_num_threads()} threads")
+    for name, each in (("Stacked", stacked), ("One after another", single)):
+        print(f"{name}: {each.members} members, {each.an_hour:,.0f} an hour, NLL {each.loss:.4f}")
+    print(f"Ratio: {stacked.an_hour / single.an_hour:.2f}")
+
+
+if __name__ == "__main__":
+    main()
