@@ -41,7 +41,7 @@ class Thresholds:
 
     def applied(self, policy: Policy) -> Policy:
         """A recall between two points of the grid is raised to the next, so that it is never undershot."""
-        if isinstance(policy, CostPolicy):
+        if isinstance(policy, CostPolicy) or policy.target in self.recalls:
             return policy
         return RecallPolicy(target=next(recall for recall in self.recalls if recall >= policy.target - 1e-9))
 
@@ -51,9 +51,9 @@ class Thresholds:
         if isinstance(policy, CostPolicy):
             threshold = policy.false_positive / (policy.false_positive + policy.false_negative)
             return np.full(members, threshold, dtype=np.float32)
-        by_hour = self.values[:, self.recalls.index(policy.target), :members].astype(np.float64)
-        position = float(np.interp(hour, self.hours, range(len(self.hours))))
-        before, after = by_hour[int(position)], by_hour[min(int(position) + 1, len(self.hours) - 1)]
+        position = float(np.interp(hour, self.hours, np.arange(len(self.hours), dtype=float)))
+        around = self.values[int(position) : int(position) + 2, self.recalls.index(policy.target), :members]
+        before, after = around[0].astype(np.float64), around[-1]
         thresholds: np.ndarray = (before + (position % 1) * (after - before)).astype(np.float32)
         return thresholds
 
@@ -73,7 +73,7 @@ def positive_fraction(
     risk: Float[np.ndarray, "members patients"], thresholds: Float[np.ndarray, " members"]
 ) -> Float[np.ndarray, " patients"]:
     """The share of members that would raise an alert (equation 10)."""
-    share: np.ndarray = (risk >= thresholds[:, None]).mean(axis=0)
+    share: np.ndarray = (risk >= thresholds[:, None]).sum(axis=0) / len(risk)
     return share
 
 

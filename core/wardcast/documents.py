@@ -109,7 +109,7 @@ def _outline(text: str) -> tuple[int, int, int]:
     if b"\\" in content:
         content = content.replace(b"\\\\", b"").replace(b'\\"', b"")
     letters = np.frombuffer(content.translate(None, _NOT_MARKS), dtype=np.uint8)
-    marks = letters[~np.logical_xor.accumulate(letters == ord('"'))].tobytes()
+    marks = letters.compress(~np.logical_xor.accumulate(letters == ord('"'))).tobytes()
     brackets = np.frombuffer(marks.translate(_STEPS, b'":'), dtype=np.int8)
     return int(brackets.cumsum(dtype=np.int32).max(initial=0)), marks.count(b"{"), marks.count(b":")
 
@@ -120,18 +120,22 @@ _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 def _count_fields(document: object, objects: int) -> int:
     """Level by level, until all objects have been met."""
-    level, fields = [document], 0
+    level: list[Any] = [document]
+    fields = 0
     while level:
-        found = [each for each in level if type(each) is dict]
+        found = _only(dict, level)
         sizes = list(map(len, found))
         if max(sizes, default=0) > MAX_FIELDS:
             raise _too_many_fields()
         objects, fields = objects - len(found), fields + sum(sizes)
         if not objects:
             break
-        inner = chain(*(each for each in level if type(each) is list), *map(dict.values, found))
-        level = [each for each in inner if type(each) is dict or type(each) is list]
+        level = list(chain(*_only(list, level), *map(dict.values, found)))
     return fields
+
+
+def _only(kind: type, values: list[Any]) -> list[Any]:
+    return [each for each in values if type(each) is kind]
 
 
 def _too_many_fields() -> InvalidInput:

@@ -71,7 +71,7 @@ class MemberNetwork:
     def _run(self, timelines: Sequence[Encoded], members: range) -> np.ndarray:
         inputs = self.inputs(timelines, members) | self._layers(members)
         probabilities: np.ndarray = self._session.run(["probabilities"], inputs)[0]
-        return np.broadcast_to(probabilities, (len(members), *probabilities.shape[1:]))
+        return probabilities if len(probabilities) == len(members) else probabilities.repeat(len(members), axis=0)
 
     def inputs(self, timelines: Sequence[Encoded], members: range) -> dict[str, np.ndarray]:
         """What the graph takes besides `layers`."""

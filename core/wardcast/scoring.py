@@ -1,5 +1,6 @@
 """A loaded model, and the one function that turns a question into a prediction."""
 
+from collections.abc import Generator
 from itertools import islice
 from typing import Any, Literal
 
@@ -51,6 +52,18 @@ class Model:
         )
 
     def predict(self, question: Question, *, decide_outside_window: bool = False) -> Prediction:
+        steps = self.steps(question, decide_outside_window=decide_outside_window)
+        try:
+            while True:
+                next(steps)
+        except StopIteration as end:
+            prediction: Prediction = end.value[0]
+            return prediction
+
+    def steps(
+        self, question: Question, *, decide_outside_window: bool = False
+    ) -> Generator[None, None, tuple[Prediction, Screened]]:
+        """`predict`, with a pause after each stage, so that a caller can take several questions through abreast."""
         request, timeline = question.request, question.timeline
         samples = request.samples or self.default_samples
         if samples > self.manifest.members:
@@ -63,13 +76,18 @@ class Model:
             raise InvalidInput.at("samples", f"A set of classes needs {self.default_samples} members. Leave it out.")
 
         screened = self.encoder.screen(timeline)
+        yield
         report, cautions = account(self.encoder, timeline, screened, question.origins, question.code_map.version)
         warnings = [*question.warnings, *cautions]
         answer: dict[str, Any] = {}
         if reason := refusal(self.manifest.population, self.encoder, timeline, screened):
             warnings.append(Caution(code=reason, message=self._why_not(reason)))
         else:
-            probabilities = self.network([self.encoder(timeline, screened)], samples)[:, 0]
+            yield
+            encoded = self.encoder(timeline, screened)
+            yield
+            probabilities = self.network([encoded], samples)[:, 0]
+            yield
             window = self.encoder.vocabulary.window_hours
             decide = timeline.hours <= window or decide_outside_window
             if timeline.hours > window:
@@ -89,7 +107,7 @@ class Model:
             else:
                 policy = request.policy or self.manifest.default_policy
                 answer = _alert(probabilities[:, 1], self.bundle.thresholds, policy, timeline.hours, decide, warnings)
-        return Prediction(
+        prediction = Prediction(
             status="not_scored" if reason else "scored",
             reason=reason,
             task=self.manifest.task,
@@ -105,6 +123,7 @@ class Model:
             warnings=warnings,
             **answer,
         )
+        return prediction, screened
 
     def _why_not(self, reason: Refusal) -> str:
         population = self.manifest.population

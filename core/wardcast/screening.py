@@ -6,6 +6,7 @@ import weakref
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, lru_cache
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -89,9 +90,9 @@ class Screen:
             for index, code in enumerate(vocabulary.codes)
             if code.never_with
         ]
-        # As bytes, the readings of all events join into a table without a loop in Python.
+        # As bytes, the readings join into a table without a loop in Python.
         self._reading = lru_cache(maxsize=8192)(lambda code, unit: np.array(self._find_reading(code, unit)).tobytes())
-        # Training asks about one stay at many hours in a row, and the service twice about each request.
+        # Training asks about one stay at many hours in a row.
         self._of_thread = threading.local()
 
     def window_start(self, timeline: Timeline) -> int:
@@ -116,8 +117,9 @@ class Screen:
         return Screened(fate, code, judged.value, judged.assumed_unit, used[fresh])
 
     def _judge(self, events: Events) -> _Judged:
-        table = np.frombuffer(b"".join(map(self._reading, events.code, events.unit)))
-        columns = table.reshape(-1, len(_Reading._fields)).T.copy()
+        kinds, kind = events.kinds
+        table = np.frombuffer(b"".join(starmap(self._reading, kinds)))
+        columns = table.reshape(-1, len(_Reading._fields)).T.take(kind, axis=1)
         code, (factor, offset, low, high) = columns[0].astype(np.intp), columns[1:5]
         assumed, on_off, is_number, is_flag, is_text = columns[5:] > 0
         with np.errstate(over="ignore", invalid="ignore"):

@@ -1,6 +1,9 @@
 """One encounter as every source hands it to the encoder."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
 from typing import Literal
 
 import numpy as np
@@ -33,6 +36,13 @@ class Events:
 
     def __len__(self) -> int:
         return len(self.code)
+
+    @cached_property
+    def kinds(self) -> tuple[list[tuple[str, str | None]], Int[np.ndarray, " events"]]:
+        """The pairs of code and unit, in the order in which they first come, and which of them each event has."""
+        numbers: defaultdict[tuple[str, str | None], int] = defaultdict(count().__next__)
+        kind = np.fromiter(map(numbers.__getitem__, zip(self.code, self.unit, strict=True)), np.intp, len(self))
+        return list(numbers), kind
 
     @property
     def known_at(self) -> Int[np.ndarray, " events"]:

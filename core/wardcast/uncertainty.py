@@ -57,6 +57,6 @@ def class_uncertainty(probabilities: Float[np.ndarray, "members classes"]) -> Cl
 
 
 def logit(risk: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
-    bounded = np.clip(risk.astype(np.float64), 1e-7, 1 - 1e-7)
+    bounded = np.minimum(np.maximum(risk, 1e-7, dtype=np.float64), 1 - 1e-7)
     odds: np.ndarray = np.log(bounded) - np.log1p(-bounded)
     return odds

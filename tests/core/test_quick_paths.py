@@ -1,6 +1,7 @@
 """The quick ways through a request must give just what the thorough ones give."""
 
 import json
+from dataclasses import asdict
 from datetime import UTC, datetime
 from unittest.mock import patch
 
@@ -38,7 +39,7 @@ def outcome(document):
         question = read_request(document, SETTINGS, NOW)
     except InvalidInput as error:
         return str(error)
-    events = vars(question.timeline.events)
+    events = asdict(question.timeline.events)
     return repr({name: list(column) for name, column in events.items()}), question.timeline.as_of, question.warnings
 
 
