@@ -1,7 +1,6 @@
 """Listens on a socket, with one worker or several."""
 
 import contextlib
-import errno
 import gc
 import math
 import os
@@ -29,6 +28,7 @@ from wardcast.errors import WardcastError
 from wardcast_service.access.startup import check_access, needs_key
 from wardcast_service.app import create_app
 from wardcast_service.connections import BoundedConnection
+from wardcast_service.listeners import for_workers, listen
 from wardcast_service.logs import configure_logs
 from wardcast_service.loopback import is_loopback
 from wardcast_service.processes import stop_with_parent
@@ -79,7 +79,7 @@ def _run_workers(settings: ServiceSettings, listener: socket.socket) -> None:
     with tempfile.TemporaryDirectory(prefix="wardcast-metrics-") as shared:
         # prometheus-client reads this as each worker imports it.
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared
-        supervisor = _Supervisor(server_config(partial(_worker_app, settings), settings), [listener])
+        supervisor = _Supervisor(server_config(partial(_worker_app, settings), settings), for_workers(listener))
         supervisor.run()
     if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
         raise WardcastError("A worker could not start. Its message is above.")
@@ -100,24 +100,7 @@ class _Supervisor(Multiprocess):
     def terminate_all(self) -> None:
         """Once the workers stop accepting, this copy of the socket would take connections that nobody answers."""
         super().terminate_all()
-        for listener in self.sockets:
-            listener.close()
-
-
-def listen(host: str, port: int) -> socket.socket:
-    """Connections made while the models load wait their turn, so the printed address works at once."""
-    host = host.removeprefix("[").removesuffix("]")
-    try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-        )
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise WardcastError(f"Port {port} is in use. Stop what is using it, or choose another --port.") from None
-        cause = os.strerror(error.errno or 0)
-        raise WardcastError(f"Cannot listen on {host}, port {port}: {cause}. Check --host and --port.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+        self.sockets[0].close()
 
 
 def server_config(factory: Callable[[], FastAPI], settings: ServiceSettings) -> uvicorn.Config:

@@ -16,7 +16,7 @@ import made_up
 from wardcast.catalogue import REFERENCE_MODELS
 from wardcast_service.app import create_app
 from wardcast_service.demo.running import serving
-from wardcast_service.server import listen
+from wardcast_service.listeners import listen
 from wardcast_service.settings import ServiceSettings
 from wardcast_service.state import Service
 

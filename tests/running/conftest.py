@@ -12,7 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from rollout.conftest import wardcast  # noqa: F401
 from service.conftest import client, database_location, score, service, start  # noqa: F401
 from wardcast_service.app import create_app
-from wardcast_service.server import listen, server_config
+from wardcast_service.listeners import listen
+from wardcast_service.server import server_config
 from wardcast_service.settings import ServiceSettings
 from wardcast_service.state import Service
 

@@ -18,8 +18,8 @@ from wardcast_service.app import create_app
 from wardcast_service.demo.feed import Feed
 from wardcast_service.demo.past import send_past
 from wardcast_service.demo.ward import admit, send_histories, send_latest
+from wardcast_service.listeners import listen
 from wardcast_service.logs import configure_logs
-from wardcast_service.server import listen
 from wardcast_service.settings import ServiceSettings
 from wardcast_service.state import Service
 
