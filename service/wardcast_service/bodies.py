@@ -1,15 +1,15 @@
 """A request's body, streamed within the limits. Routes hand it to `documents.read_json`, off the event loop."""
 
+import asyncio
 from typing import Annotated
 
-import anyio
 from fastapi import Depends, Request
 from starlette.requests import ClientDisconnect
 
 from wardcast.documents import GZIP_MAGIC, too_large
 from wardcast.errors import MalformedInput
 from wardcast_service.admission import TICKET, Ticket
-from wardcast_service.dependencies import ServiceDep
+from wardcast_service.dependencies import service_of
 from wardcast_service.errors import UnsupportedMediaType, UploadTimedOut
 from wardcast_service.settings import ServiceSettings
 
@@ -18,13 +18,13 @@ _READ_AS_JSON = {"", "application/json", "text/json", "application/gzip", "appli
 _GZIP = {"gzip", "x-gzip"}
 
 
-async def read_body(request: Request, service: ServiceDep) -> bytes:
+async def _read_body(request: Request) -> bytes:
     """The bytes as they were sent, which may be gzipped, once there is memory to parse them."""
     encoding = request.headers.get("content-encoding", "").strip().lower()
     if encoding not in {"", "identity", *_GZIP}:
         raise UnsupportedMediaType("This Content-Encoding is not supported. Send the body plain, or as gzip.")
     ticket: Ticket | None = request.scope.get(TICKET)
-    body = await _receive(request, service.settings, ticket)
+    body = await _receive(request, service_of(request).settings, ticket)
     if encoding in _GZIP and not body.startswith(GZIP_MAGIC):
         raise MalformedInput("Content-Encoding says gzip, but the body is not. Compress it, or drop the header.")
     if ticket:
@@ -39,15 +39,20 @@ async def _receive(request: Request, settings: ServiceSettings, ticket: Ticket |
         if ticket:
             ticket.hold(int(size))
 
+    def next_bytes_by() -> float:
+        return min(clock() + settings.idle_timeout_seconds, deadline)
+
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + settings.body_timeout_seconds
     if (declared := request.headers.get("content-length", "")).isdecimal():
         make_room(float(declared))
     body = bytearray()
     try:
-        with anyio.fail_after(settings.body_timeout_seconds), anyio.fail_after(settings.idle_timeout_seconds) as pause:
+        async with asyncio.timeout_at(next_bytes_by()) as timeout:
             async for chunk in request.stream():
                 make_room(len(body) + len(chunk))
                 body += chunk
-                pause.deadline = anyio.current_time() + settings.idle_timeout_seconds
+                timeout.reschedule(next_bytes_by())
     except TimeoutError:
         raise UploadTimedOut(
             f"The body must arrive within {settings.body_timeout_seconds:g} seconds, with no pause of "
@@ -58,11 +63,11 @@ async def _receive(request: Request, settings: ServiceSettings, ticket: Ticket |
     return bytes(body)
 
 
-async def _json_body(request: Request, service: ServiceDep) -> bytes:
+async def _json_body(request: Request) -> bytes:
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if media_type not in _READ_AS_JSON and not media_type.endswith("+json"):
         raise UnsupportedMediaType("This Content-Type is not supported. Send JSON, as application/json.")
-    return await read_body(request, service)
+    return await _read_body(request)
 
 
 JsonBody = Annotated[bytes, Depends(_json_body)]

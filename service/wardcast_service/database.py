@@ -1,8 +1,8 @@
 """Transactions that behave alike on SQLite and PostgreSQL, and that fail promptly while the database is away."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
 
 import structlog
@@ -14,7 +14,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from wardcast.errors import WardcastError
 from wardcast_service.engines import database_url, open_engine, sqlite_file
 from wardcast_service.errors import DatabaseUnavailable
-from wardcast_service.group_commits import GroupCommits
+from wardcast_service.group_commits import GroupCommits, Item, Write
 from wardcast_service.storage.migrating import known_schemas, migrate, schema_of
 from wardcast_service.turns import Turns
 
@@ -23,6 +23,8 @@ log = structlog.get_logger()
 _MIGRATION_SECONDS = 3600
 # Long enough for a database that is back to answer the probe.
 _PROBE_SECONDS = 0.1
+# SQLite's error names, and PostgreSQL's disk_full, io_error and read_only_sql_transaction.
+_CANNOT_WRITE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "53100", "58030", "25006")
 
 
 class Database:
@@ -37,10 +39,8 @@ class Database:
         self._timeout = timeout
         self._turn, self._probe = threading.Lock(), threading.Lock()
         self.turns = Turns()
-        self.write_with_others = GroupCommits(
-            self._writing_in_turn, timeout, partial(_unavailable, "WriteQueueTimeout")
-        )
-        self._unreachable = False
+        self._groups = GroupCommits(self._writing_in_turn, timeout, partial(_unavailable, "WriteQueueTimeout"))
+        self._unreachable = self.refused_a_write = False
         # An operator at a command is told the cause, such as a full disk. A client of the service is not.
         self._explains = False
 
@@ -55,6 +55,16 @@ class Database:
         """One transaction at a time, over all replicas. It commits durably, or rolls back if the block raises."""
         with self._guarded(), self._turn_to_write(), self._writer.begin() as connection:
             yield connection
+
+    def write_with_others(self, write: Write[Item], items: Sequence[Item]) -> list[BaseException | None]:
+        """Each item's error, or None once it has committed. It ends the caller's turn, as soon as it has to wait."""
+        if self.file is None:
+            self.turns.leave()
+        return self._groups(write, items)
+
+    def in_turn(self) -> AbstractContextManager[None]:
+        """For a few quick statements. SQLite's are this process's own work, and a server's are a wait."""
+        return self.turns.taken() if self.file else nullcontext()
 
     def check(self) -> None:
         """Raises `DatabaseUnavailable` unless the schema can be read."""
@@ -82,9 +92,9 @@ class Database:
 
     @contextmanager
     def _writing_in_turn(self) -> Iterator[Connection]:
-        """SQLite's statements are this process's own work. A server's, and the commit, are a wait."""
-        with self.turns.taken() if self.file else nullcontext(), self.writing() as connection:
+        with self.writing() as connection:
             yield connection
+            # Another thread scores while the disk is flushed.
             self.turns.leave()
 
     @contextmanager
@@ -100,6 +110,7 @@ class Database:
             code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "sqlite_errorname", None)
             if error.connection_invalidated or (isinstance(error, OperationalError) and code is None):
                 self._unreachable = True
+            self.refused_a_write |= (code or "").startswith(_CANNOT_WRITE)
             if self._explains and isinstance(error, OperationalError):
                 raise _unusable(self.name, error) from None
             raise _unavailable(type(error.orig).__name__, code) from None

@@ -60,7 +60,10 @@ def open_engine(url: URL, timeout: float, *, prompt: bool) -> Engine:
     if not file.exists():
         # It will hold patient data. SQLite gives its -wal and -shm files the same permissions.
         file.touch(mode=0o600)
-    engine = create_engine(url, hide_parameters=True, pool_timeout=timeout, connect_args={"timeout": timeout})
+    # The connection that wrote last is the only one whose cache of pages still holds.
+    engine = create_engine(
+        url, hide_parameters=True, pool_timeout=timeout, pool_use_lifo=True, connect_args={"timeout": timeout}
+    )
     event.listen(engine, "connect", lambda connection, _record: _prepare_sqlite(connection, timeout))
     event.listen(engine, "begin", lambda connection: _begin_sqlite(connection, timeout))
     return engine

@@ -1,20 +1,24 @@
-"""Writes that wait at the same time share one transaction, and so one flush of the disk."""
+"""Writes that wait at the same time share one transaction, its statements and its flush of the disk."""
 
 import threading
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-Write = Callable[[Connection], None]
+Item = TypeVar("Item")
+Write = Callable[[Connection, Sequence[Item]], None]
 
 
 @dataclass(eq=False)
 class _Waiter:
-    write: Write
+    write: Write[Any]
+    item: Any
     # After a neighbour has undone it once, so that no stream of failing writes can keep it from committing.
     alone: bool = False
     done: bool = False
@@ -35,45 +39,52 @@ class GroupCommits:
         self._waiting: list[_Waiter] = []
         self._is_led = False
 
-    def __call__(self, write: Write) -> None:
-        """Returns once `write` has committed. It may run more than once, and on another thread."""
-        own, deadline = _Waiter(write), time.monotonic() + self._timeout
+    def __call__(self, write: Write[Item], items: Sequence[Item]) -> list[BaseException | None]:
+        """Each item's error, or None once it has committed. `write` may get it among others, twice, on any thread."""
+        own, deadline = [_Waiter(write, item) for item in items], time.monotonic() + self._timeout
         with self._changed:
-            self._waiting.append(own)
-        while self._turn_to_lead(own, deadline):
-            self._lead(own)
-        if own.error is not None:
-            raise own.error
+            self._waiting += own
+        for waiter in own:
+            while self._turn_to_lead(waiter, deadline):
+                self._lead(waiter)
+        return [waiter.error for waiter in own]
 
     def _turn_to_lead(self, own: _Waiter, deadline: float) -> bool:
         with self._changed:
-            while self._is_led and not own.done:
-                left = deadline - time.monotonic()
-                if left <= 0 and own in self._waiting:
+            while not own.done:
+                if (left := deadline - time.monotonic()) <= 0 and own in self._waiting:
                     self._waiting.remove(own)
-                    raise self._timed_out()
-                # Once it is in a transaction, only that transaction's end can say what became of it.
-                self._changed.wait(left if left > 0 else None)
-            if not own.done:
-                self._is_led = True
-                self._waiting.remove(own)
-            return not own.done
+                    own.done, own.error = True, self._timed_out()
+                elif self._is_led:
+                    # Once it is in a transaction, only that transaction's end can say what became of it.
+                    self._changed.wait(left if left > 0 else None)
+                else:
+                    self._is_led = True
+                    self._waiting.remove(own)
+                    return True
+            return False
 
     def _lead(self, own: _Waiter) -> None:
-        group, running, again = [own], None, []
+        group, writing, again = [own], False, []
         try:
             with self._writing() as connection:
                 with self._changed:
                     group += [each for each in self._waiting if not (own.alone or each.alone)]
                     self._waiting = [each for each in self._waiting if each not in group]
-                for running in group:
-                    running.write(connection)
-                running = None
+                items = defaultdict(list)
+                for each in group:
+                    items[each.write].append(each.item)
+                writing = True
+                for write, its_items in items.items():
+                    write(connection, its_items)
+                writing = False
         except BaseException as error:
-            # A write that raised fails alone, and the others go again. A commit that failed fails all.
-            again = [each for each in group if running is not None and each is not running]
-            for each in set(group) - set(again):
-                each.error = error if each in (own, running) else copy(error)
+            # Where a write raised, each goes again by itself, so that one fails alone. A commit that failed fails all.
+            if writing and len(group) > 1:
+                again = group
+            else:
+                for each in group:
+                    each.error = error if each is own else copy(error)
         with self._changed:
             for each in group:
                 each.alone, each.done = True, each not in again

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from functools import lru_cache
 
 from starlette.datastructures import Headers
 
@@ -11,6 +12,7 @@ _AUTHORITY = re.compile(r"(?:\[(?P<bracketed>[^\]]+)\]|(?P<plain>[^:]+))(?::\d{1
 _OF_PROXIES = ("forwarded", "x-forwarded-for", "x-real-ip")
 
 
+@lru_cache(maxsize=16)
 def is_loopback(host: str) -> bool:
     """By the text alone. Looking a name up would trust the DNS answer that a rebinding attack controls."""
     try:

@@ -2,12 +2,12 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Literal, TypeVar, get_args
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal, get_args
 
-import anyio
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
+from prometheus_client.context_managers import Timer
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from wardcast.catalogue import Catalogue
@@ -16,7 +16,7 @@ from wardcast.reply import AlertDecision, Prediction
 from wardcast.screening import Fate
 
 Lane = Literal["scoring", "other"]
-Result = TypeVar("Result")
+Stage = Literal["wait", "read", "score", "record"]
 PROBES = {"/health/live", "/health/ready", "/metrics"}
 # Under this share of members on one side, a decision is shown and counted as split.
 SPLIT_BELOW = 0.8
@@ -31,7 +31,8 @@ class Monitor:
         self.registry = CollectorRegistry()
         self.requests = self._counter("http_requests", "Requests answered.", "method", "route", "status")
         self.request_seconds = self._histogram("http_request_seconds", "Time to answer.", _SECONDS, "route")
-        self.stage_seconds = self._histogram("stage_seconds", "Time in each stage of a prediction.", _SECONDS, "stage")
+        stages = self._histogram("stage_seconds", "Time in each stage of a prediction.", _SECONDS, "stage")
+        self._stages = {name: stages.labels(name) for name in get_args(Stage)}
         self.in_flight = self._gauge("requests_in_flight", "Requests admitted and not yet answered.", "livesum", "lane")
         self.shed = self._counter("requests_shed", "Requests refused for want of capacity.", "limit")
         self.database_errors = self._counter("database_errors", "Requests that the database failed.")
@@ -88,21 +89,13 @@ class Monitor:
         if verdict := _verdict(prediction):
             self._decisions.labels(model, verdict).inc()
 
+    def stage(self, name: Stage) -> Timer:
+        return self._stages[name].time()
+
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        with self._queue.track_inprogress(), self.stage_seconds.labels("wait").time():
+        with self._queue.track_inprogress(), self.stage("wait"):
             yield
-
-    async def queued(self, work: Callable[[], Result], threads: anyio.CapacityLimiter) -> Result:
-        """Run on one of the threads, and count as waiting until then."""
-        with ExitStack() as queue:
-            queue.enter_context(self.waiting())
-
-            def begin() -> Result:
-                queue.close()
-                return work()
-
-            return await anyio.to_thread.run_sync(begin, limiter=threads)
 
     def collect(self) -> Iterator[Metric]:
         """Over all workers, whichever of them is asked."""

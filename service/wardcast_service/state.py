@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
-import anyio
 import structlog
 
 from wardcast.catalogue import REFERENCE_MODELS, Catalogue
@@ -18,6 +17,7 @@ from wardcast_service.audits.auditor import Auditor
 from wardcast_service.audits.gauges import DriftGauges
 from wardcast_service.cds_hooks.tokens import TrustedClient
 from wardcast_service.database import Database
+from wardcast_service.lockstep import Lockstep, Steps
 from wardcast_service.models.following import Rollout
 from wardcast_service.models.plan import Release, current_plan
 from wardcast_service.models.store import load_model
@@ -37,7 +37,7 @@ class Service:
     shadows: Shadows
     database: Database
     monitor: Monitor
-    scoring_threads: anyio.CapacityLimiter
+    lockstep: Lockstep
     auditor: Auditor
     drift_gauges: DriftGauges
     code_map: CodeMap
@@ -75,7 +75,7 @@ class Service:
             shadows=Shadows(settings, database, monitor.registry),
             database=database,
             monitor=monitor,
-            scoring_threads=anyio.CapacityLimiter(settings.scoring_threads),
+            lockstep=Lockstep(database, settings.scoring_threads, monitor.waiting),
             auditor=Auditor(settings),
             drift_gauges=DriftGauges(lambda: rollout.catalogue, settings),
             code_map=code_map,
@@ -92,13 +92,13 @@ class Service:
         return FhirReader(self.settings, self.code_map, self.catalogue)
 
     async def offload(self, work: Callable[[], Result]) -> Result:
-        """Parse and score off the event loop, on threads of their own: reads and probes never wait behind it."""
+        """Work off the event loop, on the threads that score: reads and probes never queue behind it."""
 
-        def in_turn() -> Result:
-            with self.database.turns.taken():
-                return work()
+        def steps() -> Steps[Result]:
+            yield None
+            return work()
 
-        return await self.monitor.queued(in_turn, self.scoring_threads)
+        return await self.lockstep(steps(), alone=True)
 
     def log_models(self) -> None:
         self.rollout.log_models()
@@ -106,6 +106,7 @@ class Service:
             log.info("code_map_loaded", version=self.code_map.version, rules=len(self.code_map.rules))
 
     def close(self) -> None:
+        self.lockstep.close()
         self.shadows.close()
         self.rollout.close()
         self.auditor.close()

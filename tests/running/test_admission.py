@@ -41,7 +41,7 @@ class Blockage:
 @pytest.fixture
 def blocked(listening, monkeypatch):
     with ThreadPoolExecutor(20) as pool, httpx.Client(timeout=60) as http:
-        blockage, predict = Blockage(None, pool, http), Model.predict
+        blockage, predict = Blockage(None, pool, http), Model.steps
 
         def held(*given, **named):
             blockage.scoring.append(True)
@@ -51,7 +51,7 @@ def blocked(listening, monkeypatch):
         def blocked(**settings):
             blockage.server = listening(**settings)
             http.base_url = blockage.server.url
-            monkeypatch.setattr(Model, "predict", held)
+            monkeypatch.setattr(Model, "steps", held)
             return blockage
 
         yield blocked
@@ -64,8 +64,10 @@ def statuses(sent):
 
 def test_at_five_times_capacity_the_excess_is_refused_and_all_else_answers(blocked):
     full = blocked(max_in_flight=4, scoring_threads=1)
-    sent = full.send(USUAL, 20)
-    until(lambda: sum(each.done() for each in sent) == 16 and full.scoring and full.server.metric("queue_depth") == 3)
+    sent = full.send(USUAL, 1)
+    until(lambda: full.scoring)
+    sent += full.send(USUAL, 19)
+    until(lambda: sum(each.done() for each in sent) == 16 and full.server.metric("queue_depth") == 3)
     for reply in (each.result() for each in sent if each.done()):
         assert (reply.status_code, reply.headers["retry-after"], reply.json()["status"]) == (503, "1", 503)
     assert full.http.post("/fhir/RiskAssessment/$predict", json={}).json()["resourceType"] == "OperationOutcome"
@@ -126,7 +128,7 @@ def test_a_refused_body_is_freed_without_the_garbage_collector(client, monkeypat
         seen.append(weakref.ref(parsed := threading.Event()))
         raise InvalidInput.at("events", f"Not {type(parsed)}.")
 
-    monkeypatch.setattr(Model, "predict", refuse)
+    monkeypatch.setattr(Model, "steps", refuse)
     gc.disable()
     try:
         assert client.post(URL, content=USUAL).status_code == 422

@@ -22,6 +22,11 @@ def add(key, patient=None, **more):
     return lambda connection: ADD(connection, row)
 
 
+def run_all(connection, writes):
+    for write in writes:
+        write(connection)
+
+
 def keys(database):
     with database.reading() as connection:
         return sorted(connection.scalars(select(encounters.c.key)))
@@ -35,7 +40,7 @@ def database(database_location):
 
 
 def together(group, writes):
-    """Each write's error. All are waiting before the first begins."""
+    """Each write's error. All are waiting, each on its own thread, before the first begins."""
     first = threading.Event()
 
     def block(_connection):
@@ -44,16 +49,16 @@ def together(group, writes):
             time.sleep(0.001)
 
     with ThreadPoolExecutor(len(writes) + 1) as pool:
-        pool.submit(group, block)
+        pool.submit(group, run_all, [block])
         first.wait()
-        return [each.exception() for each in [pool.submit(group, write) for write in writes]]
+        return [each.result()[0] for each in [pool.submit(group, run_all, [write]) for write in writes]]
 
 
 @pytest.mark.both_databases
 def test_writes_that_wait_together_share_one_commit(database):
     commits = []
     event.listen(database.engine, "commit", commits.append)
-    assert together(database.write_with_others, [add(key) for key in "abcd"]) == [None] * 4
+    assert together(database._groups, [add(key) for key in "abcd"]) == [None] * 4
     assert (keys(database), len(commits)) == (list("abcd"), 2)
 
 
@@ -67,7 +72,7 @@ def test_a_write_that_fails_halfway_leaves_nothing_and_spares_its_neighbours(dat
         add("y")(connection)
         add("z", patient="y")(connection)
 
-    errors = together(database.write_with_others, [add("a"), halfway, add("b"), refused, add("c")])
+    errors = together(database._groups, [add("a"), halfway, add("b"), refused, add("c")])
     assert [each and type(each) for each in errors] == [None, KeyError, None, DatabaseUnavailable, None]
     assert keys(database) == list("abc")
 
@@ -85,19 +90,19 @@ def test_no_write_of_a_failed_commit_is_acknowledged(database):
 
 
 def test_a_write_that_gave_up_waiting_is_never_made(database):
-    group = GroupCommits(database.writing, 0.01, TimeoutError)
+    group, errors = GroupCommits(database.writing, 0.2, TimeoutError), []
 
     def slow(_connection):
         with ThreadPoolExecutor(1) as pool:
-            assert isinstance(pool.submit(group, add("late")).exception(), TimeoutError)
+            errors.extend(pool.submit(group, run_all, [add("late"), add("later")]).result())
 
-    group(slow)
-    group(add("next"))
+    assert group(run_all, [slow]) == group(run_all, [add("next")]) == [None]
+    assert list(map(type, errors)) == [TimeoutError] * 2
     assert keys(database) == ["next"]
 
 
 @pytest.mark.both_databases
-@pytest.mark.parametrize("asked", [["a"], ["a", "b"], ["none"], []])
+@pytest.mark.parametrize("asked", [["a"], ["a", "b"], ["b", "none", "a"], ["none"], []])
 def test_a_prepared_statement_writes_and_reads_as_sqlalchemy_does(database, asked):
     moment = datetime.fromisoformat("2025-03-01T08:00:00.25-05:00")
     query = select(encounters).where(encounters.c.key.in_(bindparam("keys", expanding=True))).order_by("key").limit(5)
@@ -105,7 +110,9 @@ def test_a_prepared_statement_writes_and_reads_as_sqlalchemy_does(database, aske
         add("a", placed_at=moment, voided=True)(connection)
         add("b")(connection)
         rows = connection.execute(query, {"keys": asked}).all()
-        assert [tuple(row) for row in Prepared(query)(connection, {"keys": asked})] == [tuple(row) for row in rows]
+        assert [tuple(row) for row in Prepared(query, among="keys")(connection, {"keys": asked})] == [
+            tuple(row) for row in rows
+        ]
     if "a" in asked:
         assert (rows[0].placed_at, rows[0].voided) == (datetime(2025, 3, 1, 13, 0, 0, 250_000, UTC), True)
 
@@ -135,7 +142,6 @@ def test_a_connection_lost_under_a_prepared_statement_is_an_outage_and_then_repl
             other.execute(text("SELECT pg_terminate_backend(:pid, 5000)"), {"pid": pid})
         add("lost")(connection)
 
-    with pytest.raises(DatabaseUnavailable):
-        database.write_with_others(cut_off)
-    database.write_with_others(add("next"))
+    assert list(map(type, database.write_with_others(run_all, [cut_off]))) == [DatabaseUnavailable]
+    assert database.write_with_others(run_all, [add("next")]) == [None]
     assert keys(database) == ["next"]

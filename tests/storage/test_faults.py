@@ -121,11 +121,12 @@ def test_a_full_disk_under_sqlite_gives_503_and_no_score(client, count, database
 
 
 @only_postgresql
-def test_a_commit_that_postgresql_refuses_for_a_full_disk_gives_503_and_no_score(client, service, count):
+@pytest.mark.parametrize("when", ["DEFERRED", "IMMEDIATE"], ids=["commit", "insert"])
+def test_a_write_that_postgresql_refuses_for_a_full_disk_gives_503_and_no_score(client, service, count, when):
     with service.database.writing() as connection:
         connection.exec_driver_sql(
             "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';"
-            "CREATE CONSTRAINT TRIGGER no_room AFTER INSERT ON inputs INITIALLY DEFERRED "
+            f"CREATE CONSTRAINT TRIGGER no_room AFTER INSERT ON inputs INITIALLY {when} "
             "FOR EACH ROW EXECUTE FUNCTION no_room()"
         )
     assert (status(client), count("predictions"), count("inputs")) == (503, 0, 0)

@@ -13,20 +13,27 @@ from wardcast_service.access.tables import access_log, access_subjects
 from wardcast_service.database import Database, upsert
 from wardcast_service.encounters.tables import encounters
 from wardcast_service.predictions.tables import predictions
+from wardcast_service.prepared import Prepared
 
 _asked = encounters.alias("asked")
 _SHOWN = select(func.coalesce(_asked.c.merged_into, _asked.c.id)).where(
     _asked.c.key.in_(bindparam("keys", expanding=True))
 )
 # A merged encounter's history shows what came under its other IDs too.
-_WITH_ALIASES = union(
-    *(
-        select(encounters.c.key, encounters.c.patient_id).where(column.in_(_SHOWN))
-        for column in (encounters.c.id, encounters.c.merged_into)
-    )
+_WITH_ALIASES = Prepared(
+    union(
+        *(
+            select(encounters.c.key, encounters.c.patient_id).where(column.in_(_SHOWN))
+            for column in (encounters.c.id, encounters.c.merged_into)
+        )
+    ),
+    among="keys",
 )
-_KEY_OF_PREDICTION = select(encounters.c.key).join(predictions).where(predictions.c.id == bindparam("id"))
-_KNOWN = select(access_subjects.c.subjects).where(access_subjects.c.subjects == bindparam("subjects")).limit(1)
+_KEY_OF_PREDICTION = Prepared(select(encounters.c.key).join(predictions).where(predictions.c.id == bindparam("id")))
+_KNOWN = Prepared(
+    select(access_subjects.c.subjects).where(access_subjects.c.subjects == bindparam("subjects")).limit(1)
+)
+_LOG = Prepared(insert(access_log))
 
 
 @dataclass(frozen=True)
@@ -58,11 +65,11 @@ def record_access(connection: Connection, access: Access, encounter_keys: Collec
     """Of these encounters, or of that of `access.prediction_id`."""
     keys = list(encounter_keys)
     if access.prediction_id is not None:
-        keys += connection.scalars(_KEY_OF_PREDICTION, {"id": access.prediction_id})
-    shown = {row.key: row.patient_id for row in connection.execute(_WITH_ALIASES, {"keys": keys})}
+        keys += (row.key for row in _KEY_OF_PREDICTION(connection, {"id": access.prediction_id}))
+    shown = {row.key: row.patient_id for row in _WITH_ALIASES(connection, {"keys": keys})}
     subjects = hashlib.sha256(" ".join(sorted(shown)).encode()).digest()
-    connection.execute(insert(access_log), vars(access) | {"at": datetime.now(UTC), "subjects": subjects})
-    if shown and connection.scalar(_KNOWN, {"subjects": subjects}) is None:
+    _LOG(connection, vars(access) | {"at": datetime.now(UTC), "subjects": subjects})
+    if shown and not _KNOWN(connection, {"subjects": subjects}):
         rows = [{"subjects": subjects, "encounter_key": key, "patient_digest": digest_of(shown[key])} for key in shown]
         connection.execute(upsert(connection, access_subjects).on_conflict_do_nothing(), rows)
 

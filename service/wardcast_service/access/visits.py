@@ -1,6 +1,6 @@
 """One admitted request, and its entry in the access log."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -31,8 +31,15 @@ class Visit:
         if self.encounter_keys is None and self.access.prediction_id is None:
             raise RuntimeError("The route did not say which encounters it shows.")
         if self.encounter_keys or self.access.prediction_id:
-            with database.writing() as connection:
-                self.record(connection, self.encounter_keys or ())
+            with database.in_turn():
+                [error] = database.write_with_others(_record_visits, [self])
+            if error is not None:
+                raise error
+
+
+def _record_visits(connection: Connection, visits: Sequence[Visit]) -> None:
+    for visit in visits:
+        record_access(connection, visit.access, visit.encounter_keys or ())
 
 
 async def _visit(request: Request) -> Visit:

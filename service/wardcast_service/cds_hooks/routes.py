@@ -22,6 +22,7 @@ from wardcast_service.cds_hooks.origins import PREFIX
 from wardcast_service.dependencies import ServiceDep, public_url
 from wardcast_service.encounters.store import find_encounters, load_encounter
 from wardcast_service.errors import NotFound
+from wardcast_service.lockstep import Steps
 from wardcast_service.openapi import BODY_ERRORS, json_body, problem_responses
 from wardcast_service.predictions.recording import score_and_record
 from wardcast_service.predictions.store import RecordedPrediction, load_prediction
@@ -62,20 +63,20 @@ def discover_services(service: ServiceDep) -> Discovery:
 async def call_service(model: ServiceModel, body: JsonBody, service: ServiceDep, request: Request) -> Cards:
     """Score the patient's current stay from the prefetch, record it, and answer with at most one card."""
 
-    def answer() -> Cards:
+    def answer() -> Steps[Cards]:
         try:
-            with service.monitor.stage_seconds.labels("read").time():
+            with service.monitor.stage("read"):
                 question = read_call(read_json(body, service.settings), model, service.fhir_reader, datetime.now(UTC))
         except NoStay as reason:
             return Cards(cards=[], extension={NO_CARD: f"Not scored. {reason}"})
-        recorded = score_and_record(service, question, model=model)
+        recorded = yield from score_and_record(service, question, model=model)
         if withheld := _withheld(service, model):
             return Cards(cards=[], extension={PREDICTION: recorded.id, NO_CARD: withheld})
         link = f"{public_url(request)}/#/encounters/{_encounter_key(service, recorded)}"
         shown = card(recorded, model.manifest.label, link, service.settings.timezone)
         return Cards(cards=[shown], extension={PREDICTION: recorded.id})
 
-    return await service.offload(answer)
+    return await service.lockstep(answer(), alone=True)
 
 
 @hooks.post("/{id}/feedback", responses=problem_responses(*BODY_ERRORS, 404), openapi_extra=json_body(FeedbackBatch))

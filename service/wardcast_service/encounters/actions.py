@@ -18,7 +18,7 @@ from wardcast_service.encounters.store import (
     set_encounter,
 )
 from wardcast_service.encounters.tables import encounter_changes, encounters, tracks
-from wardcast_service.encounters.tracking import Place, Span, extend_track, is_another_unit, place_encounter
+from wardcast_service.encounters.tracking import Place, Span, extend_tracks, is_another_unit, place_encounters
 from wardcast_service.errors import Conflict
 from wardcast_service.outcomes.store import Outcome, load_outcomes, save_outcomes
 from wardcast_service.outcomes.tables import outcomes
@@ -86,8 +86,8 @@ class Editor:
             joined = _joined(known.get(self.encounter, Outcome()), known.get(other, Outcome()))
             save_outcomes(connection, {self.encounter: joined})
         for track in connection.execute(select(tracks).where(tracks.c.encounter == other)).all():
-            span = Span(track.first_admitted_at, track.last_admitted_at, track.first_as_of)
-            extend_track(connection, self.encounter, track.model_name, span, self.revision)
+            ends = (track.first_admitted_at, track.last_admitted_at, track.first_as_of)
+            extend_tracks(connection, [Span(self.encounter, track.model_name, *ends)], self.revision)
         for table in (tracks, outcomes):
             connection.execute(delete(table).where(table.c.encounter == other))
         for table in (predictions, encounter_changes):
@@ -95,7 +95,7 @@ class Editor:
         aliases = (encounters.c.id == other) | (encounters.c.merged_into == other)
         connection.execute(update(encounters).where(aliases).values(merged_into=self.encounter))
         if source.placed_at is not None:
-            place_encounter(connection, self.encounter, Place(source.care_unit, source.bed, None), source.placed_at)
+            place_encounters(connection, [Place(self.encounter, source.care_unit, source.bed, None, source.placed_at)])
         relist(connection, [other], self.revision)
         self._finish("merge", {"patient_id": source.patient_id, "encounter_id": source.encounter_id})
 

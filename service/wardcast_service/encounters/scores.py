@@ -4,7 +4,6 @@ from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import Field
-from sqlalchemy import Row
 
 from wardcast.manifest import Manifest
 from wardcast.records import Record
@@ -58,22 +57,36 @@ class Score(Record):
     warnings: list[str] = Field(description="The codes of the prediction's warnings.")
 
 
-def score_fields(row: Row[Any], manifest: Manifest) -> dict[str, Any]:
-    """The fields of a `Score`, from a row with `SCORE_COLUMNS`."""
-    columns = row._mapping
-    decision: Alert | Vote | None = None
+def score_fields(row: Any, manifest: Manifest) -> dict[str, Any]:
+    """The fields of a `Score`, from a row with `SCORE_COLUMNS`. A list of them is validated in one go."""
+    decision = risk = None
     if row.positive is not None:
-        decision = Alert(positive=row.positive, positive_fraction=row.positive_fraction, agreement=row.agreement)
+        decision = {"positive": row.positive, "positive_fraction": row.positive_fraction, "agreement": row.agreement}
     elif row.decision_code is not None:
-        decision = Vote(code=row.decision_code, label=manifest.classes[row.decision_code], agreement=row.agreement)
-    as_stored = ("prediction_id", "status", "reason", "admitted_at", "as_of", "hours", "latest_event_at")
-    return {name: columns[name] for name in as_stored} | {
-        "model": ModelIdentity(
-            name=row.model_name, version=row.model_version, method=manifest.method, research_only=manifest.research_only
-        ),
-        "risk": None if row.mean is None else RiskBand(**{name: columns[name] for name in RiskBand.model_fields}),
+        decision = _diagnosis(row.decision_code, manifest) | {"agreement": row.agreement}
+    if row.mean is not None:
+        risk = {"mean": row.mean, "p05": row.p05, "p95": row.p95, "std": row.std, "spread": row.spread}
+    return {
+        "prediction_id": row.prediction_id,
+        "model": {
+            "name": row.model_name,
+            "version": row.model_version,
+            "method": manifest.method,
+            "research_only": manifest.research_only,
+        },
+        "status": row.status,
+        "reason": row.reason,
+        "admitted_at": row.admitted_at,
+        "as_of": row.as_of,
+        "hours": row.hours,
+        "latest_event_at": row.latest_event_at,
+        "risk": risk,
         "typical_risk": manifest.data.prevalence,
-        "top_class": row.classes and Diagnosis(code=row.classes[0], label=manifest.classes[row.classes[0]]),
+        "top_class": row.classes and _diagnosis(row.classes[0], manifest),
         "decision": decision,
         "warnings": row.warnings or [],
     }
+
+
+def _diagnosis(code: str, manifest: Manifest) -> dict[str, Any]:
+    return {"code": code, "label": manifest.classes[code]}

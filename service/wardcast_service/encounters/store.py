@@ -20,7 +20,8 @@ _NEXT_REVISION = Prepared(update(revisions).values(latest=revisions.c.latest + 1
 _OF_PATIENTS = Prepared(
     select(*encounters.c["id", "patient_id", "encounter_id", "merged_into"]).where(
         encounters.c.patient_id.in_(bindparam("patients", expanding=True))
-    )
+    ),
+    among="patients",
 )
 _NEW = Prepared(insert(encounters))
 _BY_ID = select(encounters).where(encounters.c.id == bindparam("id"))

@@ -1,5 +1,5 @@
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request
 
@@ -13,12 +13,15 @@ from wardcast_service.errors import NotFound
 from wardcast_service.fhir.assessments import FhirResponse, risk_assessment
 from wardcast_service.fhir.conformance import OPERATION_ID, capability_statement, operation_definition
 from wardcast_service.fhir.extensions import EXTENSIONS
+from wardcast_service.lockstep import Steps
 from wardcast_service.models.store import manifests_of
 from wardcast_service.predictions.idempotency import Idempotency
 from wardcast_service.predictions.recording import score_and_record
-from wardcast_service.predictions.routes import IdempotencyKey, Include
+from wardcast_service.predictions.routes import IdempotencyKey
 from wardcast_service.predictions.store import RecordedPrediction, load_prediction
 from wardcast_service.state import Service
+
+Include = Annotated[tuple[Literal["members"], ...], Query(description="`members` adds each member's probability.")]
 
 
 def _resource(*kinds: str) -> dict[str, Any]:
@@ -55,16 +58,17 @@ async def predict_risk_assessment(
             raise InvalidInput.at(name, "It is not read from the query. Send it in Parameters, beside the Bundle.")
     overrides = {name: value for name, value in (("model", model), ("task", task)) if value}
 
-    def answer() -> FhirResponse:
-        with service.monitor.stage_seconds.labels("read").time():
+    def answer() -> Steps[FhirResponse]:
+        with service.monitor.stage("read"):
             document = read_json(body, service.settings)
             question = service.fhir_reader.read(document, datetime.now(UTC), overrides)
-        recorded = score_and_record(service, question, Idempotency.of(key, [document, overrides]) if key else None)
+        once = Idempotency.of(key, [document, overrides]) if key else None
+        recorded = yield from score_and_record(service, question, once)
         response = _assessment(service, recorded, "members" in include)
         response.headers["Location"] = f"{router.prefix}/RiskAssessment/{recorded.id}"
         return response
 
-    return await service.offload(answer)
+    return await service.lockstep(answer(), alone=True)
 
 
 @router.get("/RiskAssessment/{id}", responses={200: _resource("RiskAssessment")})

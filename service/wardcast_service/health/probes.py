@@ -10,7 +10,7 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
 from wardcast_service.errors import DatabaseUnavailable, NotReady
-from wardcast_service.health.writes import WriteWatch
+from wardcast_service.health.writes import check_writes
 from wardcast_service.state import Service
 
 Result = TypeVar("Result")
@@ -35,7 +35,6 @@ class SharedCall(Generic[Result]):
 class Probes:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._writes = WriteWatch(service.database)
         self._obstacle = SharedCall(self._find_obstacle)
         self.exposition = SharedCall(self._expose)
 
@@ -45,7 +44,7 @@ class Probes:
 
     def _check_database(self) -> None:
         self._service.database.check()
-        self._writes.check()
+        check_writes(self._service.database)
 
     def _find_obstacle(self) -> str | None:
         try:

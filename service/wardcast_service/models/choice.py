@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, distinct, func, select
+from sqlalchemy import Connection, bindparam, distinct, func, select
 
 from wardcast.catalogue import Catalogue, usual_defaults
 from wardcast.errors import InvalidInput
@@ -10,7 +10,21 @@ from wardcast.names import Task
 from wardcast.records import suggestion
 from wardcast_service.models.plan import current_plan
 from wardcast_service.models.tables import bundles, model_versions
+from wardcast_service.prepared import Prepared
 from wardcast_service.worklist.tables import CURRENT, worklist
+
+_USED = Prepared(
+    select(model_versions.c.model_name, model_versions.c.version, bundles.c.task)
+    .join(bundles)
+    .order_by(model_versions.c.revision.desc())
+)
+_OF_TASK = select(model_versions.c.model_name).join(bundles).where(bundles.c.task == bindparam("task"))
+_OWN = func.count().filter(worklist.c.model_name == bindparam("name"))
+_ON_OTHER_LISTS = Prepared(
+    select((func.count(distinct(worklist.c.encounter)) - _OWN).label("encounters")).where(
+        worklist.c.until == CURRENT, worklist.c.model_name.in_(_OF_TASK)
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -22,8 +36,7 @@ class ChosenModel:
 
 
 def choose_model(connection: Connection, name: str | None, catalogue: Catalogue | None = None) -> ChosenModel:
-    query = select(model_versions.c.model_name, model_versions.c.version, bundles.c.task).join(bundles)
-    used = connection.execute(query.order_by(model_versions.c.revision.desc())).all()
+    used = _USED(connection, {})
     served = catalogue.models if catalogue else {}
     tasks = {row.model_name: row.task for row in used} | {each: model.manifest.task for each, model in served.items()}
     if not tasks:
@@ -40,7 +53,4 @@ def choose_model(connection: Connection, name: str | None, catalogue: Catalogue 
 
 def scored_by_others_only(connection: Connection, model: ChosenModel) -> int:
     """Open encounters that are on another model's worklist for this task, and not on this one's."""
-    others = select(model_versions.c.model_name).join(bundles).where(bundles.c.task == model.task)
-    listed = (worklist.c.until == CURRENT, worklist.c.model_name.in_(others))
-    own = func.count().filter(worklist.c.model_name == model.name)
-    return connection.scalar(select(func.count(distinct(worklist.c.encounter)) - own).where(*listed)) or 0
+    return int(_ON_OTHER_LISTS(connection, {"task": model.task, "name": model.name})[0].encounters)

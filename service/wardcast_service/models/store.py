@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 import safetensors.numpy
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from wardcast.bundle import MANIFEST, THRESHOLDS, Bundle
 from wardcast.catalogue import Catalogue, open_model
@@ -19,10 +19,11 @@ from wardcast_service.models.tables import bundle_files, bundles, model_versions
 from wardcast_service.prepared import Prepared
 
 _KEPT = Prepared(select(bundles.c.version).where(bundles.c.version == bindparam("version")))
-_USED = Prepared(
-    update(model_versions)
-    .where(model_versions.c.model_name == bindparam("name"), model_versions.c.version == bindparam("of"))
-    .returning(model_versions.c.revision)
+_USED = Prepared.upsert(
+    model_versions,
+    lambda new: new.on_conflict_do_update(
+        index_elements=model_versions.primary_key, set_={"revision": new.excluded.revision}
+    ),
 )
 
 
@@ -70,8 +71,7 @@ def _insert_files(connection: Connection, bundle: Bundle) -> None:
 
 
 def note_version(connection: Connection, name: str, version: str, revision: int) -> None:
-    if not _USED(connection, {"name": name, "of": version, "revision": revision}):
-        connection.execute(insert(model_versions), {"model_name": name, "version": version, "revision": revision})
+    _USED(connection, {"model_name": name, "version": version, "revision": revision})
 
 
 def manifests_of(connection: Connection, catalogue: Catalogue | None, versions: Iterable[str]) -> dict[str, Manifest]:

@@ -3,16 +3,14 @@
 import hashlib
 import json
 import zlib
-from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
 import numpy as np
 import orjson
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 from pydantic_core import to_json
 
 from wardcast.errors import WardcastError
@@ -47,8 +45,7 @@ def pack_input(question: Question) -> PackedInput:
     compress far better than mixed with the others.
     """
     timeline, events = question.timeline, question.timeline.events
-    kinds: defaultdict[tuple[str, str | None], int] = defaultdict(count().__next__)
-    kind = np.fromiter(map(kinds.__getitem__, zip(events.code, events.unit, strict=True)), np.int32, len(events))
+    kinds, kind = events.kinds
     steps, delays = events.time - np.append(timeline.admitted_at, events.time[:-1]), events.available_at - events.time
     tick = int(np.gcd.reduce(np.concatenate([steps, delays]))) or 1
     columns = {
@@ -59,7 +56,7 @@ def pack_input(question: Question) -> PackedInput:
         "admitted_at": timeline.admitted_at,
         "as_of": timeline.as_of,
         "context": vars(timeline.context),
-        "kinds": list(kinds),
+        "kinds": kinds,
         "kind": kind,
         "tick": tick,
         "steps": steps // tick,
@@ -90,7 +87,7 @@ def unpack_input(content: bytes) -> Timeline:
     return Timeline(columns["admitted_at"], columns["as_of"], Context(**columns["context"]), events)
 
 
-def pack_floats(values: Sequence[float] | Sequence[Sequence[float]]) -> bytes:
+def pack_floats(values: ArrayLike) -> bytes:
     """Exact for probabilities, which are computed in float32."""
     return np.array(values, dtype="<f4").tobytes()
 

@@ -2,14 +2,16 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Header, Query
-from fastapi.responses import JSONResponse
+import orjson
+from fastapi import APIRouter, Header, Query, Request, Response
 
 from wardcast.documents import read_json
-from wardcast.request import PredictionRequest, read_request
+from wardcast.request import PredictionRequest, Question, read_request
+from wardcast_service.admission import may_be_large
 from wardcast_service.bodies import JsonBody
-from wardcast_service.dependencies import ServiceDep
+from wardcast_service.dependencies import ServiceDep, service_of
 from wardcast_service.errors import DatabaseUnavailable
+from wardcast_service.lockstep import Steps
 from wardcast_service.openapi import BODY_ERRORS, json_body, problem_responses
 from wardcast_service.predictions.batches import Batch, BatchReply, split_batch
 from wardcast_service.predictions.explaining import ExplainedPrediction, drivers_of
@@ -46,16 +48,16 @@ _LOCATION = {"Location": {"description": "Where to GET this reply again.", "sche
     openapi_extra=json_body(PredictionRequest),
 )
 async def create_prediction(
-    body: JsonBody, service: ServiceDep, include: Include = (), key: IdempotencyKey = None
-) -> JSONResponse:
+    request: Request, body: JsonBody, include: Include = (), key: IdempotencyKey = None
+) -> Response:
     """Score one encounter's timeline with every member. The record commits before the reply leaves."""
+    service = service_of(request)
 
-    def answer() -> JSONResponse:
-        recorded = _predict(service, body, key)
-        location = {"Location": f"{router.prefix}/{recorded.id}"}
-        return JSONResponse(_reply(service, recorded, include), 201, location)
+    def answer() -> Steps[Response]:
+        reply = yield from _predict(service, body, key, include)
+        return _json(reply, 201, {"Location": f"{router.prefix}/{reply['id']}"})
 
-    return await service.offload(answer)
+    return await service.lockstep(answer(), alone=_is_slow(body, include))
 
 
 @router.post(
@@ -63,7 +65,7 @@ async def create_prediction(
 )
 async def create_predictions(
     body: JsonBody, service: ServiceDep, include: Include = (), key: IdempotencyKey = None
-) -> JSONResponse:
+) -> Response:
     """Score many timelines. One that is wrong fails alone, so read each result's `status`."""
     results: list[dict[str, object]] = []
     for index, request in enumerate(await service.offload(partial(split_batch, body, service.settings))):
@@ -73,8 +75,8 @@ async def create_predictions(
             continue
         try:
             # No header holds a line break, so this is never a key that a client sent.
-            recorded = await service.offload(partial(_predict, service, request, key and f"{key}\n{index}"))
-            reply = await service.offload(partial(_reply, service, recorded, include))
+            steps = _predict(service, request, key and f"{key}\n{index}", include)
+            reply = await service.lockstep(steps, alone=_is_slow(request, include))
         except Exception as error:
             problem = describe(error)
             service.monitor.database_errors.inc(isinstance(error, DatabaseUnavailable))
@@ -82,15 +84,15 @@ async def create_predictions(
         else:
             results.append({"status": 201, "prediction": reply})
     failed = sum("error" in each for each in results)
-    return JSONResponse({"recorded": len(results) - failed, "failed": failed, "results": results})
+    return _json({"recorded": len(results) - failed, "failed": failed, "results": results})
 
 
 @router.get("/{id}", response_model=ExplainedPrediction, responses=problem_responses(404, 422, 503))
-def get_prediction(id: str, service: ServiceDep, include: Include = ()) -> JSONResponse:
+def get_prediction(id: str, service: ServiceDep, include: Include = ()) -> Response:
     """The same body as the POST's reply."""
     with service.database.reading() as connection:
         recorded = load_prediction(connection, id)
-    return JSONResponse(_reply(service, recorded, include))
+    return _json(_reply(service, recorded, include))
 
 
 @router.post("/{id}/replay", responses=problem_responses(404, 410, 422, 503))
@@ -99,11 +101,24 @@ async def replay_prediction(id: str, service: ServiceDep) -> Replay:
     return await service.offload(partial(Replayer(service.database, service.catalogue), id))
 
 
-def _predict(service: Service, body: bytes, key: str | None) -> RecordedPrediction:
-    with service.monitor.stage_seconds.labels("read").time():
+def _predict(service: Service, body: bytes, key: str | None, include: tuple[str, ...]) -> Steps[dict[str, object]]:
+    recorded = yield from score_and_record(service, *_read(service, body, key))
+    return _reply(service, recorded, include)
+
+
+def _read(service: Service, body: bytes, key: str | None) -> tuple[Question, Idempotency | None]:
+    with service.monitor.stage("read"):
         document = read_json(body, service.settings)
         question = read_request(document, service.settings, datetime.now(UTC), service.code_map)
-    return score_and_record(service, question, Idempotency.of(key, document) if key else None)
+    return question, Idempotency.of(key, document) if key else None
+
+
+def _is_slow(body: bytes, include: tuple[str, ...]) -> bool:
+    return may_be_large(body) or "drivers" in include
+
+
+def _json(reply: dict[str, object], status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(orjson.dumps(reply), status, headers, "application/json")
 
 
 def _reply(service: Service, recorded: RecordedPrediction, include: tuple[str, ...]) -> dict[str, object]:

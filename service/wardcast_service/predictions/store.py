@@ -4,6 +4,7 @@ import json
 import re
 import zlib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
@@ -11,21 +12,23 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field
 from sqlalchemy import Connection, Row, Select, insert, select
-from sqlalchemy.dialects import postgresql, sqlite
 
+from wardcast.bundle import Bundle
+from wardcast.code_map import CodeMap
 from wardcast.reply import AlertDecision, ClassDecision, InputReport, Members, Prediction
 from wardcast.request import Display, Question
 from wardcast.scoring import Model
+from wardcast.screening import Screened
 from wardcast.timeline import Timeline
 from wardcast.uncertainty import logit
 from wardcast_service.audits.profiles import pack_profile
 from wardcast_service.encounters.store import ensure_encounters, next_revision
-from wardcast_service.encounters.tracking import Place, Span, extend_track, place_encounter
+from wardcast_service.encounters.tracking import Place, Span, extend_tracks, place_encounters
 from wardcast_service.errors import NotFound
-from wardcast_service.models.store import load_thresholds, note_version
+from wardcast_service.models.store import keep_bundle, load_thresholds, note_version
+from wardcast_service.predictions.idempotency import Idempotency
 from wardcast_service.predictions.packing import (
     DamagedRecord,
-    PackedInput,
     pack_floats,
     pack_input,
     unpack_floats,
@@ -33,16 +36,20 @@ from wardcast_service.predictions.packing import (
 )
 from wardcast_service.predictions.tables import inputs, predictions, replies
 from wardcast_service.prepared import Prepared
+from wardcast_service.timelines.store import keep_code_map
 from wardcast_service.worklist.listing import relist
 
 _ULID = re.compile("[0-9A-Z]{26}")
-_on_sqlite, _on_postgresql = (
-    each.on_conflict_do_update(index_elements=[inputs.c.digest], set_={"last_used_at": each.excluded.last_used_at})
-    for each in (sqlite.insert(inputs), postgresql.insert(inputs))
+_KEEP_INPUT = Prepared.upsert(
+    inputs,
+    lambda new: new.on_conflict_do_update(
+        index_elements=inputs.primary_key, set_={"last_used_at": new.excluded.last_used_at}
+    ),
 )
-_KEEP_INPUT = Prepared(_on_sqlite, on_postgresql=_on_postgresql)
 _INSERT_PREDICTION = Prepared(insert(predictions))
 _INSERT_REPLY = Prepared(insert(replies))
+# One statement serves predictions of either task, scored or not.
+_NO_ANSWER = dict.fromkeys(predictions.c.keys())
 
 
 class RecordedPrediction(Prediction):
@@ -62,13 +69,24 @@ class PredictionRows:
 
     prediction: dict[str, Any]
     reply: dict[str, Any]
-    input: PackedInput
+    input: dict[str, Any]
     standard: bool
     # As the site calls it, where `care_unit` is as the code map gave it to the model.
     ward: str | None
+    bundle: Bundle
+    code_map: CodeMap
+    once: Idempotency | None
 
     @classmethod
-    def of(cls, recorded: RecordedPrediction, question: Question, model: Model, decide_outside_window: bool) -> Self:
+    def of(
+        cls,
+        recorded: RecordedPrediction,
+        question: Question,
+        screened: Screened,
+        model: Model,
+        decide_outside_window: bool,
+        once: Idempotency | None = None,
+    ) -> Self:
         request, timeline, packed = question.request, question.timeline, pack_input(question)
         display, grid, default = request.display or Display(), model.bundle.thresholds, model.manifest.default_policy
         policy = request.policy
@@ -109,29 +127,47 @@ class PredictionRows:
             prediction[name] for name in ("default_policy", "default_samples")
         )
         if standard and recorded.risk is not None:
-            means = model.encoder.input_means(timeline)
+            means = model.encoder.input_means(timeline, screened)
             prediction["profile"] = pack_profile(model.manifest, timeline.hours, recorded.risk, means)
         reply = {
             "prediction_id": recorded.id,
             "content": zlib.compress(recorded.model_dump_json(exclude={"members"}).encode()),
         }
-        return cls(prediction, reply, packed, standard, request.context.care_unit)
+        stored = {"digest": packed.digest, "content": packed.content, "last_used_at": recorded.created_at}
+        ward = request.context.care_unit
+        return cls(_NO_ANSWER | prediction, reply, stored, standard, ward, model.bundle, question.code_map, once)
 
-    def insert(self, connection: Connection) -> None:
-        _KEEP_INPUT(
-            connection,
-            {"digest": self.input.digest, "content": self.input.content, "last_used_at": self.prediction["created_at"]},
-        )
-        row, revision = self.prediction, next_revision(connection)
-        [encounter] = ensure_encounters(connection, [(row["patient_id"], row["encounter_id"])]).values()
-        _INSERT_PREDICTION(connection, row | {"encounter": encounter})
-        _INSERT_REPLY(connection, self.reply)
-        span = Span(row["admitted_at"], row["admitted_at"], row["as_of"] if self.standard else None)
-        extend_track(connection, encounter, row["model_name"], span, revision)
-        if self.standard:
-            note_version(connection, row["model_name"], row["model_version"], revision)
-            place_encounter(connection, encounter, Place(self.ward, row["bed"], row["label"]), row["as_of"])
-            relist(connection, [encounter], revision)
+
+def insert_predictions(connection: Connection, group: Sequence[PredictionRows]) -> None:
+    """As one revision, and with as few statements for many as for one."""
+    now, revision = group[0].prediction["created_at"], next_revision(connection)
+    for bundle in {rows.bundle.version: rows.bundle for rows in group}.values():
+        keep_bundle(connection, bundle, now)
+    for code_map in {rows.code_map.version: rows.code_map for rows in group}.values():
+        keep_code_map(connection, code_map, now)
+    named = [(rows.prediction["patient_id"], rows.prediction["encounter_id"]) for rows in group]
+    encounters = ensure_encounters(connection, named)
+    new, spans, places, versions = [], [], [], set()
+    for rows, ids in zip(group, named, strict=True):
+        row, encounter = rows.prediction, encounters[ids]
+        new.append(row | {"encounter": encounter})
+        first_as_of = row["as_of"] if rows.standard else None
+        spans.append(Span(encounter, row["model_name"], row["admitted_at"], row["admitted_at"], first_as_of))
+        if rows.standard:
+            places.append(Place(encounter, rows.ward, row["bed"], row["label"], row["as_of"]))
+            versions.add((row["model_name"], row["model_version"]))
+
+    _KEEP_INPUT.each(connection, [rows.input for rows in group])
+    _INSERT_PREDICTION.each(connection, new)
+    _INSERT_REPLY.each(connection, [rows.reply for rows in group])
+    for rows in group:
+        if rows.once is not None:
+            rows.once.claim(connection, rows.prediction["id"])
+    extend_tracks(connection, spans, revision)
+    for name, version in versions:
+        note_version(connection, name, version, revision)
+    place_encounters(connection, places)
+    relist(connection, [each.encounter for each in places], revision)
 
 
 def first_with_id(connection: Connection, query: Select[Any], prediction_id: str) -> Row[Any]:
@@ -180,13 +216,19 @@ def answer_columns(prediction: Prediction) -> dict[str, Any]:
     risk, decision, members = prediction.risk, prediction.decision, prediction.members
     if risk is None or members is None:
         return {}
-    columns = risk.model_dump(include={"mean", "std", "spread", "p05", "p95"}) | {
-        "logit_std": float(logit(np.array(members.probabilities)).std()),
+    probabilities = np.array(list(members.classes.values()) if members.classes else [members.probabilities])
+    columns: dict[str, Any] = {
+        "mean": risk.mean,
+        "std": risk.std,
+        "spread": risk.spread,
+        "p05": risk.p05,
+        "p95": risk.p95,
+        "logit_std": float(logit(probabilities[0]).std()),
         "classes": members.classes and list(members.classes),
-        "members": pack_floats(list(members.classes.values()) if members.classes else members.probabilities),
+        "members": pack_floats(probabilities),
     }
     if isinstance(decision, AlertDecision):
-        columns |= decision.model_dump(include={"positive", "positive_fraction", "agreement"})
+        columns |= {name: getattr(decision, name) for name in ("positive", "positive_fraction", "agreement")}
     elif isinstance(decision, ClassDecision):
         columns |= {"decision_code": decision.code, "agreement": decision.agreement}
     return columns

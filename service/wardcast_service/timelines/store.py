@@ -3,20 +3,22 @@
 import re
 from datetime import datetime
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from wardcast.code_map import CodeMap
 from wardcast_service.database import upsert
 from wardcast_service.errors import NotFound
+from wardcast_service.prepared import Prepared
 from wardcast_service.timelines.tables import code_maps
 
 _VERSION = re.compile("[0-9a-f]{12}")
+_KEPT = Prepared(select(code_maps.c.version).where(code_maps.c.version == bindparam("version")))
 
 
 def keep_code_map(connection: Connection, code_map: CodeMap, now: datetime) -> None:
     if code_map.version is None:
         return
-    if connection.scalar(select(code_maps.c.version).where(code_maps.c.version == code_map.version)) is None:
+    if not _KEPT(connection, {"version": code_map.version}):
         row = {"version": code_map.version, "rules": code_map.model_dump_json(), "stored_at": now}
         connection.execute(upsert(connection, code_maps).on_conflict_do_nothing(), row)
 

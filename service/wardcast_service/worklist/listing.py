@@ -41,12 +41,15 @@ _OPEN = Prepared(
     .select_from(encounters.join(tracks).outerjoin(outcomes).join(predictions, predictions.c.id == _LATEST))
     .where(encounters.c.id.in_(_SOME), ~encounters.c.voided, outcomes.c.end_reported_at.is_(None))
     # A patient who is admitted to the unit again comes back.
-    .where(encounters.c.closed_at.is_(None) | (predictions.c.admitted_at > encounters.c.closed_at))
+    .where(encounters.c.closed_at.is_(None) | (predictions.c.admitted_at > encounters.c.closed_at)),
+    among="some",
 )
 # SQLite would rather walk an index that begins with `until`, through every open encounter.
 _IS_CURRENT = worklist.c.until + 0 == CURRENT
 _UNDER = worklist.c.model_name == bindparam("under")
-_LISTED = Prepared(select(*worklist.c[_Listing._fields]).where(worklist.c.encounter.in_(_SOME), _IS_CURRENT))
+_LISTED = Prepared(
+    select(*worklist.c[_Listing._fields]).where(worklist.c.encounter.in_(_SOME), _IS_CURRENT), among="some"
+)
 _RETIRE = Prepared(update(worklist).where(worklist.c.encounter == bindparam("of"), _UNDER, _IS_CURRENT))
 _LIST = Prepared(insert(worklist))
 _FORGET = Prepared(delete(worklist).where(_UNDER, worklist.c.until < bindparam("before")))

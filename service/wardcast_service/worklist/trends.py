@@ -5,10 +5,11 @@ from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import Field
-from sqlalchemy import Connection, Row, bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from wardcast.records import Record
 from wardcast_service.predictions.tables import is_standard, latest_first, predictions
+from wardcast_service.prepared import Prepared
 
 TREND_HOURS = 6
 STEADY_WITHIN = 0.02
@@ -38,14 +39,15 @@ _BASELINE = func.coalesce(
     .scalar_subquery(),
     _COMPARABLE.order_by(_earlier.c.as_of, *latest_first(_earlier)[1:]).limit(1).scalar_subquery(),
 )
-_CHANGES = (
-    select(_now.c.id, _now.c.mean - _then.c.mean, _then.c.as_of)
+_CHANGES = Prepared(
+    select(_now.c.id, (_now.c.mean - _then.c.mean).label("change"), _then.c.as_of)
     .join_from(_now, _then, _then.c.id == _BASELINE)
-    .where(_now.c.id.in_(bindparam("latest", expanding=True)))
+    .where(_now.c.id.in_(bindparam("latest", expanding=True))),
+    among="latest",
 )
 
 
-def trends_of(connection: Connection, scores: Sequence[Row[Any]]) -> dict[str, Trend]:
+def trends_of(connection: Connection, scores: Sequence[Any]) -> dict[str, Trend]:
     """By prediction ID. A diagnosis has none: its `risk` may be of another class than before."""
     latest = [row.prediction_id for row in scores if row.mean is not None and row.classes is None]
     return {
@@ -54,5 +56,5 @@ def trends_of(connection: Connection, scores: Sequence[Row[Any]]) -> dict[str, T
             change=change,
             since=since,
         )
-        for prediction, change, since in connection.execute(_CHANGES, {"latest": latest})
+        for prediction, change, since in _CHANGES(connection, {"latest": latest})
     }

@@ -1,0 +1,150 @@
+"""Requests that wait together go through scoring together: all are parsed, then all are screened, and so on.
+
+Each step's code and tables stay in the processor's cache from one request to the next, and the group asks the database
+once. The requests share no arithmetic, so a patient's numbers never depend on their company. None waits for company.
+"""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from contextvars import Context, copy_context
+from copy import copy
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import Any, NamedTuple, TypeVar
+
+from wardcast_service.database import Database
+
+# More would gain little, and the first of a group is answered only with its last.
+LARGEST_GROUP = 8
+
+
+class DatabaseCall(NamedTuple):
+    """`function` is called once, with the items of a whole group. It gives each one's answer, or an error to raise."""
+
+    function: Callable[[Database, Sequence[Any]], Sequence[Any]]
+    item: Any
+
+
+Result = TypeVar("Result")
+# Yielding None ends a step. Yielding a `DatabaseCall` gives its answer.
+Steps = Generator[DatabaseCall | None, Any, Result]
+
+
+@dataclass(eq=False)
+class _Job:
+    steps: Steps[Any]
+    alone: bool
+    context: Context
+    queued: ExitStack
+    result: asyncio.Future[Any]
+
+    def settle(self, value: object, error: BaseException | None) -> None:
+        """On the event loop."""
+        if self.result.cancelled():
+            return
+        if error is None:
+            self.result.set_result(value)
+        else:
+            self.result.set_exception(error)
+
+
+class Lockstep:
+    def __init__(self, database: Database, threads: int, waiting: Callable[[], AbstractContextManager[None]]) -> None:
+        self._database, self._count_as_waiting = database, waiting
+        self._lock = threading.Lock()
+        # One thread at a time is called to take from the queue.
+        self._waiting, self._is_attended = deque[_Job](), False
+        self._calls = SimpleQueue[bool]()
+        self._threads = [threading.Thread(target=self._attend, name="scoring", daemon=True) for _ in range(threads)]
+        for thread in self._threads:
+            thread.start()
+
+    async def __call__(self, steps: Steps[Result], *, alone: bool) -> Result:
+        """Whatever may be slow, or waits for the database by itself, goes `alone`: it would hold up its group."""
+        job = _Job(steps, alone, copy_context(), ExitStack(), asyncio.get_running_loop().create_future())
+        job.queued.enter_context(self._count_as_waiting())
+        with self._lock:
+            self._waiting.append(job)
+            if not self._is_attended:
+                self._is_attended = True
+                self._calls.put(True)
+        result: Result = await job.result
+        return result
+
+    def close(self) -> None:
+        for _ in self._threads:
+            self._calls.put(False)
+        for thread in self._threads:
+            thread.join()
+
+    def _attend(self) -> None:
+        while self._calls.get():
+            with self._database.turns.taken():
+                self._serve()
+
+    def _serve(self) -> None:
+        ready: dict[_Job, Any] = {}
+        calling: dict[_Job, DatabaseCall] = {}
+        for job in self._take():
+            job.queued.close()
+            ready |= _step({job: None}, calling)
+        while ready or calling:
+            ready = _step(ready, calling) if ready else self._call_database(calling)
+
+    def _take(self) -> Iterator[_Job]:
+        """One by one, so that those who arrive while the first are being parsed still join them."""
+        waiting = self._waiting
+        if waiting[0].alone:
+            job = waiting.popleft()
+            self._hand_over()
+            yield job
+            return
+        yield waiting.popleft()
+        for _ in range(LARGEST_GROUP - 1):
+            if not waiting or waiting[0].alone:
+                break
+            self._database.turns.extend()
+            yield waiting.popleft()
+        self._hand_over()
+
+    def _hand_over(self) -> None:
+        with self._lock:
+            self._is_attended = bool(self._waiting)
+            if self._waiting:
+                self._calls.put(True)
+
+    def _call_database(self, calling: dict[_Job, DatabaseCall]) -> dict[_Job, Any]:
+        """Only the call that has waited longest is made, so that those who are behind catch up for the next."""
+        function = next(iter(calling.values())).function
+        jobs = [job for job, call in calling.items() if call.function is function]
+        items = [calling.pop(job).item for job in jobs]
+        try:
+            return dict(zip(jobs, jobs[0].context.run(function, self._database, items), strict=True))
+        except BaseException as error:
+            return {job: error if job is jobs[0] else copy(error) for job in jobs}
+
+
+def _step(ready: dict[_Job, Any], calling: dict[_Job, DatabaseCall]) -> dict[_Job, Any]:
+    """Gives each its answer, and takes it one step on. Those that can go straight on are returned."""
+    paused: dict[_Job, Any] = {}
+    ended: dict[_Job, tuple[Any, BaseException | None]] = {}
+    for job, answer in ready.items():
+        try:
+            call = job.context.run(job.steps.throw if isinstance(answer, BaseException) else job.steps.send, answer)
+        except StopIteration as end:
+            ended[job] = end.value, None
+        except BaseException as error:
+            ended[job] = None, error
+        else:
+            if call is None:
+                paused[job] = None
+            else:
+                calling[job] = call
+    for job, outcome in ended.items():
+        # The loop is closed if the service gave up on its last requests.
+        with suppress(RuntimeError):
+            job.result.get_loop().call_soon_threadsafe(job.settle, *outcome)
+    return paused
