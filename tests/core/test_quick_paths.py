@@ -16,6 +16,7 @@ from wardcast.embeddings import BayesianEmbeddingTable
 from wardcast.errors import InvalidInput
 from wardcast.plain_events import plain_events
 from wardcast.request import read_request
+from wardcast.scoring import Model
 from wardcast.settings import ScoringSettings
 from wardcast.tokens import Tokens
 from wardcast.uncertainty import summarise
@@ -88,3 +89,13 @@ def test_kept_draws_are_those_made_afresh(members):
     for token in (4, 1, 4):
         embedded = table.embed(Tokens(np.array([0]), np.array([token]), np.array([1.0])), 1, members)
         np.testing.assert_array_equal(embedded, table.rows(np.array([token]), members))
+
+
+def test_a_network_with_its_weights_as_constants_gives_the_same_numbers(catalogue, ask, monkeypatch):
+    monkeypatch.setattr("wardcast.members.CONSTANT_BYTES", 0)
+    for name in ("mortality-bayesian", "mortality-ensemble"):
+        usual = catalogue.models[name]
+        baked = Model(name, usual.bundle)
+        assert bool(baked.network.layers(range(2))) == (name == "mortality-ensemble")
+        expected = usual.predict(ask()).members.probabilities
+        assert baked.predict(ask()).members.probabilities == pytest.approx(expected, abs=1e-6)
