@@ -63,7 +63,7 @@ class Database:
         return self._groups(write, items)
 
     def in_turn(self) -> AbstractContextManager[None]:
-        """For a few quick statements. SQLite's are this process's own work, and a server's are a wait."""
+        """For a write from a thread that has no turn. SQLite's statements are its own work, and a server's a wait."""
         return self.turns.taken() if self.file else nullcontext()
 
     def check(self) -> None:
