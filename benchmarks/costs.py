@@ -43,6 +43,14 @@ def bare_pass(bundle, body, threads):
     return statistics.median(seconds_of(run) for _ in range(300))
 
 
+def pass_with_embeddings(bundle, bodies):
+    """The median time from a stay's tokens to its members' probabilities, which is all of the network."""
+    model = Model("whole", bundle)
+    runs = [partial(model.network, [model.encoder(question_of(body).timeline)], MEMBERS) for body in bodies]
+    with threadpool_limits(1):
+        return statistics.median([seconds_of(run) for run in runs * 2][len(runs) :])
+
+
 def paper_sized(bundle):
     """The paper's Bayesian embeddings model on this bundle's codes. Its weights are random, which costs the same."""
     from wardcast_training.networks.graph import build_graph

@@ -145,6 +145,9 @@ class Bench:
         many, one, live_many, live_one = self.medians(*asked)
         note(f"Live, with the worklist's upkeep on one side only, the difference is {ms(live_many - live_one)}.")
         bare = costs.bare_pass(self.bundle, self.ours().body(), 1)
+        body = self.ours().body
+        whole = costs.pass_with_embeddings(self.bundle, [body() for _ in range(BEDS)])
+        note(f"With its embeddings the pass takes {ms(whole)}, against which the ratio is {(many - one) / whole:.2f}.")
         yield Row("What 199 more members add, against a bare pass", ms(many - one), ms(bare), (many - one) / bare, 2)
 
     def latency(self):
@@ -163,6 +166,8 @@ class Bench:
         units = itertools.cycle(sorted({each["context"]["care_unit"] for each in self.ward.requests}))
         page = f"/v1/worklist?limit=200&model={self.flags.model}&care_unit="
         dashboards = [(page + next(units), "/v1/worklist/units") for _ in range(DASHBOARDS)]
+        # A worker compiles its statements as it first meets them.
+        at_rate(self.ours(), 0, 1, dashboards, 1)
         used = rivals.processor_seconds(self.processes[self.port])
         at_rate(self.ours(), 0, POLL_SECONDS, dashboards, POLL_SECONDS)
         used = rivals.processor_seconds(self.processes[self.port]) - used

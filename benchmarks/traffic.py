@@ -10,7 +10,7 @@ from random import Random
 
 import uvloop
 
-# Workers share a socket, and a connection stays with the worker that accepted it. New ones even that out.
+# A connection stays with the worker that accepted it. New ones even that out.
 REQUESTS_A_CONNECTION = 25
 _LENGTH = re.compile(rb"(?i)\r\ncontent-length: *(\d+)")
 _TAG = re.compile(rb"(?i)\r\netag: *([^\r]+)")
