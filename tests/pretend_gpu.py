@@ -10,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-CUDA = torch.device("cuda")
+CUDA, NUMBERED = torch.device("cuda"), torch.device("cuda:0")
 # These take their indices, or their source, from either side.
 CROSSING = {"__getitem__": 1, "__setitem__": 1, "copy_": 1}
 
@@ -38,7 +38,8 @@ class Card(TorchFunctionMode):
             return func(*args, **kwargs)
         on_card = bool(args) and isinstance(args[0], OnCard)
         if on_card and func == torch.Tensor.device.__get__:
-            return CUDA
+            # As on a real card, this is not equal to the device that it was sent to.
+            return NUMBERED
         if on_card and name in ("numpy", "__array__"):
             raise TypeError("A tensor on the GPU cannot be read by NumPy.")
         given = [*args[1:], *kwargs.values()]

@@ -26,10 +26,10 @@ RESULTS = {True: "met", False: "missed", None: ""}
 
 
 def findings_of(check):
-    """One that cannot run does not stop the others: time on a GPU is short."""
+    """One that cannot run does not stop the others: time on a GPU is short. ONNX Runtime's errors have no base."""
     try:
         yield from check()
-    except (DeviceError, ImportError, RuntimeError) as error:
+    except Exception as error:
         yield Finding("did not run", f"{type(error).__name__}: {' '.join(str(error).split())}", met=False)
 
 

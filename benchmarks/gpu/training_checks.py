@@ -55,13 +55,18 @@ def one_step(job):
             output = lesson.log_probabilities(weights)
         gradients = torch.autograd.grad((output * lesson.targets).mean(), list(weights.values()))
         parts = ([each.weights for each in lesson.batch.mixtures.values()], [output.detach()], gradients)
-        return [torch.cat([each.flatten() for each in part]).float().cpu() for part in parts]
+        return [[each.float().cpu() for each in part] for part in parts]
 
     expected, plain = step(CPU, torch.enable_grad()), step(job.device, torch.enable_grad())
     for name, ours, theirs in zip(("the batch", "log-probabilities", "gradients"), plain, expected, strict=True):
-        yield within(f"{name}, off the CPU's", float((ours - theirs).abs().max()), 1e-5)
+        yield within(f"{name}, off the CPU's, relative", apart(ours, theirs), 1e-5)
     *_, mixed = step(job.device, mixed_precision(job.device))
-    yield within("gradients in mixed precision, relative", float((mixed - plain[-1]).norm() / plain[-1].norm()), 0.1)
+    yield within("gradients in mixed precision, relative", apart(mixed, plain[-1]), 0.1)
+
+
+def apart(found, expected):
+    """The worst tensor's error, by its own size: the LSTM's gradients are a hundredth of the output's."""
+    return np.max([float((ours - each).norm() / each.norm()) for ours, each in zip(found, expected, strict=True)])
 
 
 def whole_fit(job):
@@ -83,8 +88,7 @@ def resuming(job):
         resumed = fit(job, 2, Path(folder), silent)
     whole = fit(job, 2, None, silent)
     # A GPU adds some gradients in no fixed order, so the weights' last digits differ from run to run.
-    apart = max(float((resumed[name] - each).norm() / each.norm()) for name, each in whole.items())
-    yield within("weights, off an unbroken fit's, relative", apart, 0.02)
+    yield within("weights, off an unbroken fit's, relative", apart(resumed.values(), whole.values()), 0.02)
 
 
 def stacking(job):

@@ -6,6 +6,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -15,9 +16,11 @@ from typer.testing import CliRunner
 import made_up
 from wardcast.cli import app
 from wardcast.errors import DeviceError, WardcastError
-from wardcast_training import cluster, fitting
+from wardcast_training import cluster, fitting, search, trials
 from wardcast_training.recipe import Recipe
 from wardcast_training.recipe_files import write_recipe
+from wardcast_training.stack import Epoch
+from wardcast_training.training import Plan
 
 TAUGHT = {"teacher_trees": 3, "posterior": "curvature", "member_epochs": 1, "rehearsals": 2}
 RECIPE = Recipe(**made_up.SMALL_RECIPE | TAUGHT | {"epochs": 2, "cuts": 1, "statistics": ("mean",)})
@@ -42,12 +45,16 @@ def nodes():
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_AUTH_MODE", "token")
         patch.setenv("RAY_AUTH_TOKEN", os.urandom(16).hex())
-        pytest.importorskip("ray", reason="It needs the extra [ray].")
+        ray = pytest.importorskip("ray", reason="It needs the extra [ray].")
         from ray._private.node import Node
         from ray.cluster_utils import Cluster
 
         # That server asks the clouds' metadata services where it is, even with the dashboard and statistics off.
         patch.setattr(Node, "start_api_server", lambda *_, **__: None)
+        # The commands share one session, since each new one has its workers import PyTorch again.
+        shutdown = ray.shutdown
+        patch.setattr(ray, "init", partial(ray.init, ignore_reinit_error=True))
+        patch.setattr(ray, "shutdown", lambda: None)
         two = Cluster(initialize_head=True, head_node_args={"no_monitor": True, "_system_config": QUICK_TO_NOTICE})
         try:
             second = two.add_node()
@@ -57,6 +64,7 @@ def nodes():
             )
         finally:
             torch.set_num_threads(threads)
+            shutdown()
             two.shutdown()
 
 
@@ -71,9 +79,9 @@ def test_a_search_on_the_cluster_has_the_trials_and_the_recipe_of_a_local_one(sm
         said = wardcast("tune", small, tmp_path / name, "--trials", 3, "--max-width", 16, *more).stderr
         return sorted(line for line in said.splitlines() if line.startswith("Trial")), (tmp_path / name).read_text()
 
-    trials, recipe = tune("spread.toml", "--ray", nodes.address)
-    assert len(trials) == 3
-    assert (trials, recipe) == tune("local.toml")
+    lines, recipe = tune("spread.toml", "--ray", nodes.address)
+    assert len(lines) == 3
+    assert (lines, recipe) == tune("local.toml")
 
 
 def test_mistakes_on_the_cluster_are_plain_errors(small, nodes, tmp_path, monkeypatch):
@@ -83,6 +91,17 @@ def test_mistakes_on_the_cluster_are_plain_errors(small, nodes, tmp_path, monkey
     monkeypatch.setattr(cluster, "__version__", "0.0")
     with pytest.raises(WardcastError, match=r"^A node has wardcast .* and this machine wardcast 0\.0 "):
         wardcast("train", small, tmp_path / "model", "--ray", nodes.address, recipe=replace(RECIPE, epochs=1))
+
+
+def test_work_for_which_no_node_is_left_does_not_wait_for_ever(nodes, monkeypatch):
+    monkeypatch.setattr(cluster, "LOOK_SECONDS", 0.01)
+    job = SimpleNamespace(recipe=Recipe())
+    with pytest.raises(WardcastError, match="No node that can run a task"), cluster.joined(nodes.address, "cpu") as own:
+        next(replace(own, threads=2).spread(print, job, [0]))
+
+
+def test_a_worker_that_has_held_a_gpu_gets_no_second_task(nodes):
+    assert [cluster.Cluster(torch.device(each), 1)._task()._max_calls for each in ("cuda", "cpu")] == [1, 0]
 
 
 def test_a_killed_node_costs_only_its_unfinished_members_and_the_bundle_is_a_local_runs(
@@ -115,19 +134,50 @@ def test_a_killed_node_costs_only_its_unfinished_members_and_the_bundle_is_a_loc
     with monkeypatch.context() as patch, ThreadPoolExecutor() as pool:
         patch.setattr(fitting, "_last_state", watched)
         killing = pool.submit(lambda: (wait_until_stuck(), nodes.kill_second()))
-        spread = wardcast("train", small, tmp_path / "spread", "--members", 10, "--ray", nodes.address)
+        try:
+            spread = wardcast("train", small, tmp_path / "spread", "--members", 10, "--ray", nodes.address)
+        finally:
+            stuck.touch()
         killing.result()
     started = [line.split() for line in log.read_text().splitlines()]
     assert sorted(first for _, first in started) == sorted([*"02468", stuck.read_text()])
     assert [node for node, _ in started].count("second") == 2
     local = wardcast("train", small, tmp_path / "local", "--members", 10)
-    assert spread.stdout.split()[-1] == local.stdout.split()[-1]
+    assert spread.stdout.replace("spread", "local") == local.stdout
+
+
+def test_the_base_recipe_is_not_pruned_by_trials_that_overtook_it(small, tmp_path, monkeypatch):
+    losses = iter((0.5, 0.5, 0.5, 0.9))
+
+    def scripted(job, members, checkpoints, on_epoch):
+        loss = next(losses)
+        for number in range(1, 5):
+            on_epoch(Epoch(range(1), number, loss, number == 4))
+        return loss
+
+    def stopped_before_the_first(work, job, attempts, judges):
+        yield from ((each, work(job, judges, each)) for each in list(attempts)[1:])
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(trials, "fit", scripted)
+    monkeypatch.setattr(trials, "judge", lambda loss, *_: loss)
+    run = partial(search.search, small, Plan("mortality", "ensemble", RECIPE), search.Bounds(), 4, tmp_path / "best")
+    with pytest.raises(KeyboardInterrupt):
+        run(SimpleNamespace(spread=stopped_before_the_first))
+    assert run().base_loss == 0.9
 
 
 @pytest.mark.parametrize("address", ["", "local", "127.0.0.1", "127.0.0.1:port", "ray://127.0.0.1:10001", "[::1"])
 def test_what_is_no_address_is_refused(address, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", SimpleNamespace())
     with pytest.raises(WardcastError, match="HOST:PORT"), cluster.joined(address, "cpu"):
+        pass
+
+
+def test_auto_never_starts_a_cluster_of_its_own(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace())
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    with pytest.raises(WardcastError, match="RAY_ADDRESS"), cluster.joined("auto", "cpu"):
         pass
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import made_up
-from pretend_gpu import CUDA, pretend_gpu
+from pretend_gpu import CUDA, NUMBERED, pretend_gpu
 from wardcast.errors import DeviceError
 from wardcast_training import devices, examples, fitting, stack, training
 from wardcast_training.judging import judge
@@ -30,7 +30,7 @@ def job(small):
 def test_the_pretended_gpu_refuses_what_a_real_one_would():
     with pretend_gpu():
         there = torch.ones(2).to(CUDA) * 2
-        assert (there.device, there.cpu().numpy().tolist()) == (CUDA, [2, 2])
+        assert (there.device, there.cpu().numpy().tolist()) == (NUMBERED, [2, 2])
         for mistake in (lambda: there + torch.ones(2), lambda: torch.ones(2)[there > 0], there.numpy):
             with pytest.raises((RuntimeError, TypeError), match="GPU"):
                 mistake()
@@ -56,9 +56,11 @@ def test_a_fit_that_was_stopped_on_the_cpu_goes_on_on_a_gpu(job, tmp_path):
     with pytest.raises(InterruptedError):
         fitting.fit(job, 2, tmp_path, stop)
     with pretend_gpu():
-        resumed = fitting.fit(replace(job, device=CUDA), 2, tmp_path, lambda _: None)
-        resumed = {name: each.cpu() for name, each in resumed.items()}
-    torch.testing.assert_close(resumed, fitting.fit(job, 2, None, lambda _: None), atol=0, rtol=0)
+        # The second finds it finished.
+        fits = [fitting.fit(replace(job, device=CUDA), 2, tmp_path, lambda _: None) for _ in range(2)]
+        assert {each.device for own in fits for each in own.values()} == {NUMBERED}
+        fits = [{name: each.cpu() for name, each in own.items()} for own in fits]
+    torch.testing.assert_close(fits, [fitting.fit(job, 2, None, lambda _: None)] * 2, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(("free_bytes", "kept_there"), [(2**30, True), (1000, False)])
@@ -68,7 +70,7 @@ def test_examples_stay_on_a_gpu_that_has_room_and_are_sent_to_one_that_has_none(
     with pretend_gpu(free_bytes) as card:
         own.batch(chosen, CUDA)
         card.bytes_sent = 0
-        found = {table: each.weights.cpu() for table, each in own.batch(chosen, CUDA).mixtures.items()}
+        found = {table: each.weights.cpu() for table, each in own.batch(chosen, NUMBERED).mixtures.items()}
     assert all(torch.equal(found[table], each.weights) for table, each in expected.items())
     # A length and a start for each example and table, and each example's number of bags.
     assert (card.bytes_sent == 8 * chosen.size * (2 * len(expected) + 1)) == kept_there
@@ -82,6 +84,15 @@ def test_bfloat16_changes_the_weights_and_not_the_accuracy(job, monkeypatch):
     assert {each.dtype for each in mixed.values()} == {torch.float32}
     assert not torch.equal(mixed["output.hidden"], plain["output.hidden"])
     assert judge(mixed, job.cohort, job) == pytest.approx(judge(plain, job.cohort, job), abs=0.003)
+
+
+def test_a_gpu_that_runs_out_of_memory_is_an_error_with_the_fix(job, monkeypatch):
+    def full(_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(stack.Stack, "run_epoch", full)
+    with pytest.raises(DeviceError, match=r"ran out of memory.*batch_size"):
+        fitting.fit(job, 1, None, lambda _: None)
 
 
 @pytest.mark.parametrize("device", ["auto", "cuda"])

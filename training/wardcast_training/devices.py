@@ -1,5 +1,8 @@
 """Where PyTorch works, and what differs on a GPU."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from wardcast.errors import DeviceError
@@ -22,6 +25,17 @@ def torch_device(device: Device) -> torch.device:
         reason = str(error).partition("\n")[0]
         raise DeviceError(f"PyTorch cannot run on this GPU ({reason}). Use --device cpu, or another build.") from None
     return torch.device("cuda")
+
+
+@contextmanager
+def memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise DeviceError(
+            "The GPU ran out of memory. Stop what else uses it, lower the recipe's batch_size or widths "
+            "(--max-width, in a search), or use --device cpu."
+        ) from None
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

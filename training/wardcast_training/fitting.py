@@ -12,6 +12,7 @@ from wardcast.errors import WardcastError
 from wardcast_training.checkpoints import load_checkpoint, save_checkpoint
 from wardcast_training.cluster import Cluster
 from wardcast_training.curvature import with_scales
+from wardcast_training.devices import memory_explained
 from wardcast_training.distilling import spread
 from wardcast_training.distilling.student import CONTEXT
 from wardcast_training.distilling.teacher import bootstrapped
@@ -28,6 +29,7 @@ SMALLEST_SCALE = 1e-4
 OnEpoch = Callable[[Epoch], None]
 
 
+@memory_explained()
 def fit(
     job: Job, members: int, checkpoints: Path | None, on_epoch: OnEpoch, cluster: Cluster | None = None
 ) -> Parameters:

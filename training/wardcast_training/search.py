@@ -137,7 +137,8 @@ def _run(
         recipe = suggest(trial, job.recipe, job.method, bounds) if number else bounded(job.recipe, bounds)
         trial.set_user_attr("number", number)
         trial.set_user_attr("recipe", recipe.as_json())
-        return Attempt(number, recipe, study.get_trials(states=_FINISHED))
+        # The base recipe is never pruned, even where a cluster finished others and was stopped before it.
+        return Attempt(number, recipe, study.get_trials(states=_FINISHED) if number else [])
 
     attempts = map(ask, numbers)
     here = ((each, run_trial(job, judges, each)) for each in attempts)
