@@ -1,7 +1,9 @@
 """A prepared data set: MEDS, with a table of encounters and a card beside it. See docs/data.md."""
 
 import hashlib
+import itertools
 import json
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +30,7 @@ DATASET_FORMAT = 1
 CARD = "metadata/wardcast.json"
 ENCOUNTERS = "metadata/encounters.parquet"
 SUBJECTS_IN_A_SHARD = 2000
+EVENTS_TOGETHER = 500_000
 SCORE_PREFIX = "score_"
 Split = Literal["train", "tuning", "held_out"]
 
@@ -150,22 +153,31 @@ def write_dataset(out: Path, card: Card, encounters: pl.DataFrame, events: pl.La
     shard = (pl.col("subject_id").rank("dense").over("split").cast(pl.Int64) - 1) // SUBJECTS_IN_A_SHARD
     encounters = encounters.sort("subject_id", "admitted_at", "encounter_id").with_columns(shard=shard)
     with replacing(out, marker=CARD, kind="data set") as draft:
-        staged = draft / "events.parquet"
-        events.select(conforming(events.collect_schema().names(), EVENT_COLUMNS)).sink_parquet(staged)
         codes: set[str] = set()
-        for (split, number), rows in encounters.group_by("split", "shard"):
-            # MEDS keeps a subject together and in time order; the other keys make the file the same on every run.
-            order = ["subject_id", "time", *(name for name in EVENT_COLUMNS if name != "time")]
-            own = pl.scan_parquet(staged, glob=False).filter(
-                pl.col("encounter_id").is_in(rows["encounter_id"].implode())
-            )
-            table = own.collect(engine="streaming").join(rows.select("encounter_id", "subject_id"), "encounter_id")
-            table = table.select(order).sort(order)
+        # MEDS keeps a subject together and in time order; the other keys make the file the same on every run.
+        order = ["subject_id", "time", *(name for name in EVENT_COLUMNS if name != "time")]
+        for name, table in _shards(events, encounters, draft):
             codes.update(table["code"].unique())
-            _write(table, draft / "data" / split / f"{number}.parquet", DataSchema)
-        staged.unlink()
+            _write(table.select(order).sort(order), draft / "data" / name, DataSchema)
         _write_metadata(draft, card, encounters, codes)
     return Dataset(out)
+
+
+def _shards(events: pl.LazyFrame, encounters: pl.DataFrame, scratch: Path) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Each shard's file name and events. They are dealt out in one pass, not looked for shard by shard."""
+    places = encounters.select("encounter_id", "subject_id", file=pl.format("{}/{}.parquet", "split", "shard"))
+    parts: dict[str, list[Path]] = {name: [] for name in places["file"].unique()}
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        staged, numbers = Path(folder, "events"), itertools.count()
+        events.select(conforming(events.collect_schema().names(), EVENT_COLUMNS)).sink_parquet(staged)
+        with pyarrow.parquet.ParquetFile(staged) as file:
+            for batch in file.iter_batches(EVENTS_TOGETHER):
+                for (name,), rows in pl.DataFrame(batch).join(places, "encounter_id").group_by("file"):
+                    parts[name].append(Path(folder, str(next(numbers))))
+                    rows.write_parquet(parts[name][-1])
+        nothing = pl.DataFrame(schema=EVENT_COLUMNS).join(places, "encounter_id")
+        for name, paths in parts.items():
+            yield name, pl.read_parquet(paths, glob=False) if paths else nothing
 
 
 def conforming(present: list[str], columns: dict[str, Any]) -> list[pl.Expr]:
