@@ -120,22 +120,18 @@ _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 def _count_fields(document: object, objects: int) -> int:
     """Level by level, until all objects have been met."""
-    level: list[Any] = [document]
-    fields = 0
+    level, fields = [document], 0
     while level:
-        found = _only(dict, level)
+        found = [each for each in level if type(each) is dict]
         sizes = list(map(len, found))
         if max(sizes, default=0) > MAX_FIELDS:
             raise _too_many_fields()
         objects, fields = objects - len(found), fields + sum(sizes)
         if not objects:
             break
-        level = list(chain(*_only(list, level), *map(dict.values, found)))
+        inner = chain(*(each for each in level if type(each) is list), *map(dict.values, found))
+        level = [each for each in inner if type(each) is dict or type(each) is list]
     return fields
-
-
-def _only(kind: type, values: list[Any]) -> list[Any]:
-    return [each for each in values if type(each) is kind]
 
 
 def _too_many_fields() -> InvalidInput:

@@ -39,16 +39,19 @@ class _Job:
     alone: bool
     context: Context
     queued: ExitStack
-    result: asyncio.Future[Any]
+    ended: asyncio.Future[None]
+    result: Any = None
+    error: BaseException | None = None
 
-    def settle(self, value: object, error: BaseException | None) -> None:
+    def wake(self) -> None:
         """On the event loop."""
-        if self.result.cancelled():
-            return
-        if error is None:
-            self.result.set_result(value)
-        else:
-            self.result.set_exception(error)
+        if not self.ended.cancelled():
+            self.ended.set_result(None)
+
+    def take_error(self) -> BaseException | None:
+        """Its traceback leads back here. Kept, it would hold a parsed body until the next garbage collection."""
+        error, self.error = self.error, None
+        return error
 
 
 class Lockstep:
@@ -57,9 +60,13 @@ class Lockstep:
         self._lock = threading.Lock()
         # One thread at a time is called to take from the queue.
         self._waiting, self._is_attended = deque[_Job](), False
-        self._calls = SimpleQueue[bool]()
-        self._threads = [threading.Thread(target=self._attend, name="scoring", daemon=True) for _ in range(threads)]
-        for thread in self._threads:
+        # The last to have worked is called first. Each thread that parses large bodies keeps a large heap.
+        self._idle = [SimpleQueue[bool]() for _ in range(threads)]
+        self._threads = {
+            calls: threading.Thread(target=self._attend, args=(calls,), name="scoring", daemon=True)
+            for calls in self._idle
+        }
+        for thread in self._threads.values():
             thread.start()
 
     async def __call__(self, steps: Steps[Result], *, alone: bool) -> Result:
@@ -68,22 +75,31 @@ class Lockstep:
         job.queued.enter_context(self._count_as_waiting())
         with self._lock:
             self._waiting.append(job)
-            if not self._is_attended:
-                self._is_attended = True
-                self._calls.put(True)
-        result: Result = await job.result
+            self._call_a_thread()
+        await job.ended
+        if error := job.take_error():
+            raise error
+        result: Result = job.result
         return result
 
     def close(self) -> None:
-        for _ in self._threads:
-            self._calls.put(False)
-        for thread in self._threads:
+        for calls, thread in self._threads.items():
+            calls.put(False)
             thread.join()
 
-    def _attend(self) -> None:
-        while self._calls.get():
+    def _call_a_thread(self) -> None:
+        """Under the lock."""
+        if self._waiting and self._idle and not self._is_attended:
+            self._is_attended = True
+            self._idle.pop().put(True)
+
+    def _attend(self, calls: SimpleQueue[bool]) -> None:
+        while calls.get():
             with self._database.turns.taken():
                 self._serve()
+            with self._lock:
+                self._idle.append(calls)
+                self._call_a_thread()
 
     def _serve(self) -> None:
         ready: dict[_Job, Any] = {}
@@ -112,9 +128,8 @@ class Lockstep:
 
     def _hand_over(self) -> None:
         with self._lock:
-            self._is_attended = bool(self._waiting)
-            if self._waiting:
-                self._calls.put(True)
+            self._is_attended = False
+            self._call_a_thread()
 
     def _call_database(self, calling: dict[_Job, DatabaseCall]) -> dict[_Job, Any]:
         """Only the call that has waited longest is made, so that those who are behind catch up for the next."""
@@ -130,21 +145,21 @@ class Lockstep:
 def _step(ready: dict[_Job, Any], calling: dict[_Job, DatabaseCall]) -> dict[_Job, Any]:
     """Gives each its answer, and takes it one step on. Those that can go straight on are returned."""
     paused: dict[_Job, Any] = {}
-    ended: dict[_Job, tuple[Any, BaseException | None]] = {}
     for job, answer in ready.items():
         try:
             call = job.context.run(job.steps.throw if isinstance(answer, BaseException) else job.steps.send, answer)
         except StopIteration as end:
-            ended[job] = end.value, None
+            job.result = end.value
         except BaseException as error:
-            ended[job] = None, error
+            job.error = error
         else:
             if call is None:
                 paused[job] = None
             else:
                 calling[job] = call
-    for job, outcome in ended.items():
-        # The loop is closed if the service gave up on its last requests.
-        with suppress(RuntimeError):
-            job.result.get_loop().call_soon_threadsafe(job.settle, *outcome)
+    for job in ready:
+        if job not in paused and job not in calling:
+            # The loop is closed if the service gave up on its last requests.
+            with suppress(RuntimeError):
+                job.ended.get_loop().call_soon_threadsafe(job.wake)
     return paused
