@@ -84,6 +84,13 @@ def test_one_encounter_several_times_in_a_group_ends_as_if_they_had_come_in_turn
 
 
 @pytest.mark.both_databases
+@pytest.mark.parametrize(("keys", "correction"), [(["k", None], {"severity": 2}), (None, {"events": []})])
+def test_a_correction_wins_even_if_it_overtakes_what_it_corrects(abreast, listed, keys, correction):
+    _, second = abreast(stay("a", display={"bed": "1"}), stay("a", display={"bed": "2"}, **correction), keys=keys)
+    assert [(each["prediction_id"], each["bed"]) for each in listed()] == [(second.json()["id"], "2")]
+
+
+@pytest.mark.both_databases
 def test_one_key_several_times_in_a_group_records_once_and_spares_the_rest(abreast, count):
     first, repeat, other, neighbour = abreast(stay("a"), stay("a"), stay("b"), stay("c"), keys=["k", "k", "k", None])
     assert [each.status_code for each in (first, repeat, other, neighbour)] == [201, 201, 422, 201]

@@ -21,6 +21,8 @@ def score_and_record(
 
     A route that has chosen the model already gives it, since the catalogue may have changed meanwhile.
     """
+    # Before any pause: others of its group overtake a request that has a key, or more stages to go through.
+    now = datetime.now(UTC)
     if once is not None and (first := (yield DatabaseCall(first_uses, once))):
         with service.database.reading() as connection:
             return load_prediction(connection, first)
@@ -29,7 +31,6 @@ def score_and_record(
     with service.monitor.stage("score"):
         prediction, screened = yield from model.steps(question, decide_outside_window=decide)
     yield None
-    now = datetime.now(UTC)
     recorded = RecordedPrediction(id=str(ULID.from_datetime(now)), created_at=now, **vars(prediction))
     try:
         with service.monitor.stage("record"):

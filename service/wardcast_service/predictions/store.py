@@ -140,6 +140,7 @@ class PredictionRows:
 
 def insert_predictions(connection: Connection, group: Sequence[PredictionRows]) -> None:
     """As one revision, and with as few statements for many as for one."""
+    group = sorted(group, key=lambda rows: rows.prediction["created_at"])
     now, revision = group[0].prediction["created_at"], next_revision(connection)
     for bundle in {rows.bundle.version: rows.bundle for rows in group}.values():
         keep_bundle(connection, bundle, now)
