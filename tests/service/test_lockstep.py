@@ -10,6 +10,8 @@ from running.conftest import until
 from wardcast_service.encounters.tables import tracks
 from wardcast_service.errors import DatabaseUnavailable
 from wardcast_service.predictions import recording
+from wardcast_service.predictions.tables import replies as reply_rows
+from wardcast_service.storage.purging import Purge, purge
 
 URL = "/v1/predictions?include=members"
 
@@ -95,6 +97,29 @@ def test_one_key_several_times_in_a_group_records_once_and_spares_the_rest(abrea
     first, repeat, other, neighbour = abreast(stay("a"), stay("a"), stay("b"), stay("c"), keys=["k", "k", "k", None])
     assert [each.status_code for each in (first, repeat, other, neighbour)] == [201, 201, 422, 201]
     assert (first.content, count("predictions"), count("encounters")) == (repeat.content, 2, 2)
+
+
+@pytest.mark.both_databases
+def test_a_retry_during_a_purge_is_answered(service, abreast, monkeypatch):
+    [first], first_uses = abreast(stay("a"), keys=["k"]), recording.first_uses
+
+    def then_purge(*arguments):
+        found = first_uses(*arguments)
+        assert purge(service.database, Purge(patients=["a"]))["predictions"] == 1
+        return found
+
+    monkeypatch.setattr(recording, "first_uses", then_purge)
+    [retry] = abreast(stay("a"), keys=["k"])
+    assert (retry.status_code, retry.content) == (201, first.content)
+
+
+def test_a_retry_whose_record_is_damaged_fails_alone(service, abreast):
+    damaged, whole = abreast(stay("a"), stay("b"), keys=["1", "2"])
+    with service.database.writing() as connection:
+        own = reply_rows.c.prediction_id == damaged.json()["id"]
+        connection.execute(reply_rows.update().where(own), {"content": b"?"})
+    again = abreast(stay("a"), stay("b"), stay("c"), keys=["1", "2", "3"])
+    assert ([each.status_code for each in again], again[1].content) == ([500, 201, 201], whole.content)
 
 
 def test_no_reply_of_a_group_leaves_without_its_commit(service, abreast, count):

@@ -9,7 +9,6 @@ import orjson
 from sqlalchemy import Connection, bindparam, select
 
 from wardcast.errors import InvalidInput
-from wardcast_service.database import Database
 from wardcast_service.predictions.tables import idempotency_keys
 from wardcast_service.prepared import Prepared
 
@@ -43,10 +42,9 @@ class Idempotency:
             raise KeyTaken
 
 
-def first_uses(database: Database, asked: Sequence[Idempotency]) -> list[str | InvalidInput | None]:
+def first_uses(connection: Connection, asked: Sequence[Idempotency]) -> list[str | InvalidInput | None]:
     """For each: the ID of the prediction that its key was first used for, or the error if that had another body."""
-    with database.reading() as connection:
-        uses = {row.key_digest: row for row in _USES(connection, {"keys": [each.key_digest for each in asked]})}
+    uses = {row.key_digest: row for row in _USES(connection, {"keys": [each.key_digest for each in asked]})}
 
     def first(once: Idempotency) -> str | InvalidInput | None:
         if (use := uses.get(once.key_digest)) is None:

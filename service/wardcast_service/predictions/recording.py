@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import cast
 
+from sqlalchemy.exc import DBAPIError
 from ulid import ULID
 
 from wardcast.request import Question
@@ -23,9 +25,8 @@ def score_and_record(
     """
     # Before any pause: others of its group overtake a request that has a key, or more stages to go through.
     now = datetime.now(UTC)
-    if once is not None and (first := (yield DatabaseCall(first_uses, once))):
-        with service.database.reading() as connection:
-            return load_prediction(connection, first)
+    if once is not None and (first := (yield DatabaseCall(_first_replies, once))):
+        return cast(RecordedPrediction, first)
     yield None
     model, decide = model or service.catalogue.choose(question.request), service.settings.decide_outside_window
     with service.monitor.stage("score"):
@@ -43,6 +44,21 @@ def score_and_record(
     if rows.standard and (shadow := service.rollout.plan.shadows.get(model.name)):
         service.shadows.offer(recorded.id, shadow)
     return recorded
+
+
+def _first_replies(database: Database, asked: Sequence[Idempotency]) -> list[RecordedPrediction | Exception | None]:
+    """From one snapshot, since a purge may come between a key and its reply. A damaged record fails alone."""
+
+    def load(prediction_id: str) -> RecordedPrediction | Exception:
+        try:
+            return load_prediction(connection, prediction_id)
+        except DBAPIError:
+            raise
+        except Exception as error:
+            return error
+
+    with database.reading() as connection:
+        return [load(first) if isinstance(first, str) else first for first in first_uses(connection, asked)]
 
 
 def _record(database: Database, group: Sequence[PredictionRows]) -> list[BaseException | None]:
