@@ -6,9 +6,14 @@ import pytest
 from sqlalchemy import event, select, text
 
 import made_up
+from rollout.conftest import variant  # noqa: F401
 from running.conftest import until
+from wardcast.bundle import Bundle
+from wardcast.catalogue import Catalogue
+from wardcast.scoring import Model
 from wardcast_service.encounters.tables import tracks
 from wardcast_service.errors import DatabaseUnavailable
+from wardcast_service.models.choice import choose_model
 from wardcast_service.predictions import recording
 from wardcast_service.predictions.tables import replies as reply_rows
 from wardcast_service.storage.purging import Purge, purge
@@ -120,6 +125,17 @@ def test_a_retry_whose_record_is_damaged_fails_alone(service, abreast):
         connection.execute(reply_rows.update().where(own), {"content": b"?"})
     again = abreast(stay("a"), stay("b"), stay("c"), keys=["1", "2", "3"])
     assert ([each.status_code for each in again], again[1].content) == ([500, 201, 201], whole.content)
+
+
+@pytest.mark.both_databases
+def test_the_version_used_last_in_a_group_is_the_newest(service, abreast, variant, monkeypatch):  # noqa: F811
+    old = service.catalogue.models["mortality-bayesian"]
+    new = Model(old.name, Bundle.read(variant("higher", 1)))
+    for models in ([old, new], [new, old], [new, old, new]):
+        monkeypatch.setattr(Catalogue, "choose", lambda *_, chosen=iter(models): next(chosen))  # noqa: B008
+        abreast(*(stay(str(number)) for number in range(len(models))))
+        with service.database.reading() as connection:
+            assert choose_model(connection, old.name).versions[0] == models[-1].bundle.version
 
 
 def test_no_reply_of_a_group_leaves_without_its_commit(service, abreast, count):

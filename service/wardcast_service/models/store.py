@@ -1,6 +1,6 @@
 """Bundles kept under their hash, so that an upgrade or a deleted folder never orphans a prediction."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 import safetensors.numpy
@@ -14,6 +14,7 @@ from wardcast.manifest import Manifest
 from wardcast.names import Device
 from wardcast.scoring import Model
 from wardcast_service.database import Database, upsert
+from wardcast_service.encounters.store import next_revision
 from wardcast_service.errors import NotFound
 from wardcast_service.models.tables import bundle_files, bundles, model_versions
 from wardcast_service.prepared import Prepared
@@ -70,8 +71,13 @@ def _insert_files(connection: Connection, bundle: Bundle) -> None:
     connection.execute(insert(bundle_files), files)
 
 
-def note_version(connection: Connection, name: str, version: str, revision: int) -> None:
-    _USED(connection, {"model_name": name, "version": version, "revision": revision})
+def note_versions(connection: Connection, used: Sequence[tuple[str, str]], revision: int) -> None:
+    """Names and versions, in the order of their use. Where a promotion came between them, the last must not tie."""
+    noted = set()
+    for name, version in reversed(dict.fromkeys(reversed(used))):
+        at = next_revision(connection) if name in noted else revision
+        _USED(connection, {"model_name": name, "version": version, "revision": at})
+        noted.add(name)
 
 
 def manifests_of(connection: Connection, catalogue: Catalogue | None, versions: Iterable[str]) -> dict[str, Manifest]:

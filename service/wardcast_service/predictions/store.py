@@ -25,7 +25,7 @@ from wardcast_service.audits.profiles import pack_profile
 from wardcast_service.encounters.store import ensure_encounters, next_revision
 from wardcast_service.encounters.tracking import Place, Span, extend_tracks, place_encounters
 from wardcast_service.errors import NotFound
-from wardcast_service.models.store import keep_bundle, load_thresholds, note_version
+from wardcast_service.models.store import keep_bundle, load_thresholds, note_versions
 from wardcast_service.predictions.idempotency import Idempotency
 from wardcast_service.predictions.packing import (
     DamagedRecord,
@@ -148,7 +148,7 @@ def insert_predictions(connection: Connection, group: Sequence[PredictionRows]) 
         keep_code_map(connection, code_map, now)
     named = [(rows.prediction["patient_id"], rows.prediction["encounter_id"]) for rows in group]
     encounters = ensure_encounters(connection, named)
-    new, spans, places, versions = [], [], [], set()
+    new, spans, places, versions = [], [], [], []
     for rows, ids in zip(group, named, strict=True):
         row, encounter = rows.prediction, encounters[ids]
         new.append(row | {"encounter": encounter})
@@ -156,7 +156,7 @@ def insert_predictions(connection: Connection, group: Sequence[PredictionRows]) 
         spans.append(Span(encounter, row["model_name"], row["admitted_at"], row["admitted_at"], first_as_of))
         if rows.standard:
             places.append(Place(encounter, rows.ward, row["bed"], row["label"], row["as_of"]))
-            versions.add((row["model_name"], row["model_version"]))
+            versions.append((row["model_name"], row["model_version"]))
 
     _KEEP_INPUT.each(connection, [rows.input for rows in group])
     _INSERT_PREDICTION.each(connection, new)
@@ -165,8 +165,7 @@ def insert_predictions(connection: Connection, group: Sequence[PredictionRows]) 
         if rows.once is not None:
             rows.once.claim(connection, rows.prediction["id"])
     extend_tracks(connection, spans, revision)
-    for name, version in versions:
-        note_version(connection, name, version, revision)
+    note_versions(connection, versions, revision)
     place_encounters(connection, places)
     relist(connection, [each.encounter for each in places], revision)
 
