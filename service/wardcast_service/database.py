@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from copy import copy
 from functools import partial
 
 import structlog
@@ -60,6 +61,13 @@ class Database:
         """Each item's error, or None once it has committed. It ends the caller's turn, as soon as it has to wait."""
         if self.file is None:
             self.turns.leave()
+        if self._unreachable:
+            # Before the queue, where all would wait for the one that tries the server.
+            try:
+                with self._guarded():
+                    pass
+            except DatabaseUnavailable as error:
+                return [copy(error) for _ in items]
         return self._groups(write, items)
 
     def in_turn(self) -> AbstractContextManager[None]:
