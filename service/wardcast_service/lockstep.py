@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
+from structlog.contextvars import bind_contextvars, get_contextvars
+
 from wardcast_service.database import Database
 
 # More would gain little, and the first of a group is answered only with its last.
@@ -137,9 +139,18 @@ class Lockstep:
         jobs = [job for job, call in calling.items() if call.function is function]
         items = [calling.pop(job).item for job in jobs]
         try:
-            return dict(zip(jobs, jobs[0].context.run(function, self._database, items), strict=True))
+            return dict(zip(jobs, _context_of(jobs).run(function, self._database, items), strict=True))
         except BaseException as error:
             return {job: error if job is jobs[0] else copy(error) for job in jobs}
+
+
+def _context_of(jobs: Sequence[_Job]) -> Context:
+    """What a shared call logs names all of its requests. It may be about any of them."""
+    if len(jobs) == 1:
+        return jobs[0].context
+    shared = Context()
+    shared.run(bind_contextvars, request_ids=[job.context.run(get_contextvars).get("request_id") for job in jobs])
+    return shared
 
 
 def _step(ready: dict[_Job, Any], calling: dict[_Job, DatabaseCall]) -> dict[_Job, Any]:

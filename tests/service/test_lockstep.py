@@ -8,6 +8,7 @@ from sqlalchemy import event, select, text
 import made_up
 from rollout.conftest import variant  # noqa: F401
 from running.conftest import until
+from service.test_logs import log  # noqa: F401
 from wardcast.bundle import Bundle
 from wardcast.catalogue import Catalogue
 from wardcast.scoring import Model
@@ -136,6 +137,19 @@ def test_the_version_used_last_in_a_group_is_the_newest(service, abreast, varian
         abreast(*(stay(str(number)) for number in range(len(models))))
         with service.database.reading() as connection:
             assert choose_model(connection, old.name).versions[0] == models[-1].bundle.version
+
+
+@pytest.mark.both_databases
+def test_a_row_that_the_database_refuses_fails_alone_and_is_not_logged_as_its_neighbours(service, abreast, log):  # noqa: F811
+    with service.database.writing() as connection:
+        connection.execute(text("CREATE UNIQUE INDEX once ON predictions (patient_id)"))
+    abreast(stay("b"))
+    written = log()
+    replies = abreast(stay("a"), stay("b"), stay("c"))
+    assert [each.status_code for each in replies] == [201, 503, 201]
+    errors = [entry for entry in map(json.loads, written().splitlines()) if entry["event"] == "database_error"]
+    named = {(entry.get("request_id"), *entry.get("request_ids", ())) for entry in errors}
+    assert named == {(None, *(each.headers["x-request-id"] for each in replies))}
 
 
 def test_no_reply_of_a_group_leaves_without_its_commit(service, abreast, count):
