@@ -62,7 +62,15 @@ def _problem(shape: type[BaseModel], detail: ErrorDetails) -> Problem:
             message = f"{detail['ctx']['discriminator']} is required."
         case _:
             message = detail["msg"].removeprefix("Value error, ").rstrip(".") + "."
-    return Problem(field_path(location), message)
+    path = [step for step in location[:-1] if step not in _tags(shape)]
+    return Problem(field_path([*path, *location[-1:]]), message)
+
+
+@cache
+def _tags(shape: type[BaseModel]) -> set[str]:
+    """Pydantic names the branch of a union by its `kind`, as if that were a field."""
+    kinds = (each.get("properties", {}).get("kind", {}) for each in _schema(shape).get("$defs", {}).values())
+    return {each["const"] for each in kinds if "const" in each}
 
 
 @cache

@@ -27,7 +27,7 @@ class ScoringSettings(BaseSettings):
     max_events: PositiveInt = 100_000
     max_text_bytes: PositiveInt = 2**20
     max_nesting: int = Field(default=64, ge=4, le=250)
-    max_samples: int = Field(default=MAX_DRAWS, ge=1, le=MAX_DRAWS)
+    max_samples: PositiveInt = MAX_DRAWS
     max_batch: PositiveInt = 100
 
     @classmethod

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import anyio
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 
 from wardcast import __version__
 from wardcast_service import openapi
@@ -25,6 +25,7 @@ from wardcast_service.models.routes import router as models
 from wardcast_service.outcomes.routes import router as outcomes
 from wardcast_service.predictions.routes import router as predictions
 from wardcast_service.problems import Renderer, answer_errors
+from wardcast_service.queries import refuse_unknown_parameters
 from wardcast_service.requests_log import RequestsLog
 from wardcast_service.state import Service
 from wardcast_service.timelines.routes import router as timelines
@@ -76,7 +77,9 @@ def create_app(service: Service) -> FastAPI:
     app.state.gate = Gate(service.settings, service.database)
     app.state.probes = Probes(service)
     for router in ROUTERS:
-        app.include_router(router)
+        # FHIR asks a server to pass over what it does not know, and probes and pages get parameters from others.
+        strict = router.prefix.startswith("/v1")
+        app.include_router(router, dependencies=[Depends(refuse_unknown_parameters)] if strict else None)
     openapi.complete_openapi(app, lambda: service.catalogue)
     # Each wraps those before it.
     app.add_middleware(Admission, settings=service.settings, monitor=service.monitor)

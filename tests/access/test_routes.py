@@ -25,6 +25,8 @@ WHO_GETS_IN = {
     "GET /openapi.json": ANYONE,
     "HEAD /openapi.json": ANYONE,
     "GET /health/live": ANYONE,
+    "HEAD /health/live": ANYONE,
+    "HEAD /health/ready": ANYONE,
     "GET /health/ready": ANYONE,
     "GET /metrics": {"metrics", "admin"},
     "GET /fhir/metadata": ANYONE,

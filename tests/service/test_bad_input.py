@@ -58,6 +58,20 @@ def test_bad_input_gets_its_cause_and_never_a_record(client, count):
     assert count("predictions") == 0
 
 
+def test_an_unknown_parameter_is_not_passed_over(client, count):
+    for query, cause in [("purpose=trial", "takes only: include."), ("includes=members", "Did you mean `include`?")]:
+        refused(client.post(f"{URL}?{query}", json=made_up.request()), 422, cause)
+    assert count("predictions") == 0
+    refused(client.get("/v1/worklist?unit=MICU"), 422, "unit: Unknown parameter. Did you mean `care_unit`?")
+    refused(client.get("/v1/worklist/units?model=mine"), 422, "takes no query")
+    assert client.head("/health/ready?from=balancer").status_code == 200
+
+
+def test_an_error_in_a_policy_names_the_field_as_it_was_sent(client):
+    reply = client.post(URL, json=made_up.request() | {"policy": {"kind": "recall", "target": 2}})
+    assert [each["field"] for each in reply.json()["errors"]] == ["policy.target"]
+
+
 def test_a_chunked_body_is_bounded_too(start):
     reply = start(max_body_bytes=1000).post(URL, content=iter([b" " * 600] * 2), headers=JSON)
     assert "content-length" not in reply.request.headers

@@ -23,12 +23,14 @@ class Health(Record):
     status: Literal["live", "ready"]
 
 
+@router.head("/health/live", include_in_schema=False)
 @router.get("/health/live")
 async def live() -> Health:
     """The process answers."""
     return Health(status="live")
 
 
+@router.head("/health/ready", include_in_schema=False)
 @router.get("/health/ready", responses=problem_responses(503))
 async def ready(probes: ProbesDep) -> Health:
     """A model is in service and the database answers and takes writes."""
