@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
+from types import EllipsisType
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
@@ -99,11 +100,16 @@ class Client:
         return _prediction(self._send("GET", f"/v1/predictions/{quote(id, safe='')}{_include(members)}"))
 
     def report_outcome(
-        self, patient_id: str, encounter_id: str, *, died: bool | None = None, **fields: str | datetime | None
+        self,
+        patient_id: str,
+        encounter_id: str,
+        *,
+        died: bool | EllipsisType | None = ...,
+        **fields: str | datetime | None,
     ) -> None:
-        """Say how a stay ended. `fields` are `ccs`, `discharged_at` and `disposition`."""
+        """Say how a stay ended. `fields` are `ccs`, `discharged_at` and `disposition`. None clears any of the four."""
         outcome = {"patient_id": patient_id, "encounter_id": encounter_id, **fields}
-        self._send("POST", "/v1/outcomes", {"outcomes": [outcome | ({} if died is None else {"died": died})]})
+        self._send("POST", "/v1/outcomes", {"outcomes": [outcome | ({} if died is ... else {"died": died})]})
 
     def close(self) -> None:
         self._http.close()

@@ -51,6 +51,15 @@ def test_a_prediction_comes_back_typed_and_an_outcome_is_recorded(connect, clien
     assert found["outcome"]["died"] is False
 
 
+@pytest.mark.parametrize(("correction", "died"), [({"died": None}, None), ({"ccs": "2"}, True)])
+def test_none_clears_a_death_and_leaving_it_out_keeps_it(connect, client, correction, died):
+    with connect() as api:
+        api.report_outcome("0042", "E-77", died=True, disposition="morgue")
+        api.report_outcome("0042", "E-77", **correction)
+    found = client.post("/v1/encounters/find", json={"patient_id": "0042", "encounter_id": "E-77"}).json()
+    assert found["outcome"]["died"] is died
+
+
 def test_a_lost_reply_is_retried_and_recorded_once(connect, count, waits):
     def lossy(response):
         if not waits:
