@@ -2,6 +2,7 @@ import base64
 import re
 import shutil
 from datetime import timedelta
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -224,6 +225,14 @@ def test_a_bundle_that_can_score_nobody_still_gets_a_report(run_evaluate, altere
 def test_bundles_of_one_name_are_told_apart(models_dir, tmp_path):
     copies = [shutil.copytree(models_dir / "ccs-ensemble", tmp_path / site / "model") for site in ("old", "new")]
     assert list(load_models([*copies, copies[0]], "cpu")) == ["old/model", "new/model"]
+
+
+def test_a_name_means_the_model_that_the_site_serves(models_dir, monkeypatch):
+    monkeypatch.setenv("WARDCAST_MODELS", str(models_dir))
+    [model] = load_models([Path("ccs-ensemble")], "cpu").values()
+    assert model.bundle.version == Bundle.read(models_dir / "ccs-ensemble").version
+    with pytest.raises(WardcastError, match="models in WARDCAST_MODELS: ccs-"):
+        load_models([Path("mine")], "cpu")
 
 
 @pytest.mark.parametrize(

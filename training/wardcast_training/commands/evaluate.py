@@ -11,7 +11,7 @@ from wardcast.names import Device
 
 def evaluate(
     dataset: Annotated[Path, typer.Argument(help="A folder written by `wardcast prepare`.")],
-    bundles: Annotated[list[Path], typer.Argument(help="Bundles' folders, or names of reference models.")],
+    bundles: Annotated[list[Path], typer.Argument(help="Bundles' folders, or models' names.")],
     out: Annotated[Path, typer.Option(help="The folder for report.html, metrics.json and predictions.parquet.")],
     split: Annotated[Literal["held_out", "tuning", "train"], typer.Option(help="The patients to score.")] = "held_out",
     hours: Annotated[

@@ -12,7 +12,7 @@ from wardcast.names import Device
 
 def rank(
     dataset: Annotated[Path, typer.Argument(help="A folder written by `wardcast prepare`.")],
-    bundle: Annotated[Path, typer.Argument(help="A bundle's folder, or the name of a reference model.")],
+    bundle: Annotated[Path, typer.Argument(help="A bundle's folder, or a model's name.")],
     out: Annotated[Path | None, typer.Option(help="A new CSV file. Default: standard output.")] = None,
     top: Annotated[int | None, typer.Option(min=1, help="Keep only this many.")] = None,
     split: Annotated[Literal["train", "tuning", "held_out"] | None, typer.Option(help="Default: all three.")] = None,

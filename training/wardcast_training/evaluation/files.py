@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from wardcast.bundle import Bundle
-from wardcast.catalogue import REFERENCE_MODELS
+from wardcast.catalogue import bundle_folders
 from wardcast.errors import WardcastError
 from wardcast.folders import refuse_foreign, replacing
 from wardcast.names import Device
 from wardcast.runtime import granted_cores
 from wardcast.scoring import Model
+from wardcast.settings import ScoringSettings
 from wardcast_training.evaluation.results import Evaluation
 from wardcast_training.evaluation.table import prediction_table
 
@@ -47,10 +48,11 @@ def write_evaluation(evaluation: Evaluation, page: str, out: Path) -> None:
 
 
 def _find(path: Path) -> Path:
-    """A folder, or else the name of a reference model."""
+    """A folder, or else the name of a model that `serve` would load."""
     if len(path.parts) != 1 or path.exists():
         return path.resolve()
-    if not (reference := REFERENCE_MODELS / path.name).is_dir():
-        names = ", ".join(sorted(each.name for each in REFERENCE_MODELS.glob("[a-z]*/")))
-        raise WardcastError(f"{path} is not a bundle's folder, nor one of the reference models: {names}.")
-    return reference.resolve()
+    folder = ScoringSettings.load().models
+    if path.name not in (named := {each.name: each for each in bundle_folders(folder)}):
+        models = "models in WARDCAST_MODELS" if folder else "reference models"
+        raise WardcastError(f"{path} is not a bundle's folder, nor one of the {models}: {', '.join(named)}.")
+    return named[path.name].resolve()
