@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 import torch
 
 import made_up
+from pretend_gpu import pretend_gpu
 from wardcast.bundle import THRESHOLDS, VOCABULARY, WEIGHTS, Bundle
 from wardcast.errors import DeviceError
 from wardcast.names import Method
@@ -16,6 +18,7 @@ from wardcast_training.offline import score_stays
 from wardcast_training.recipe import Recipe
 
 QUICK = {"epochs": 2, "cuts": 1, "batch_size": 16, "teacher_trees": 0, "min_steps": 1}
+TAUGHT = {"teacher_trees": 5, "posterior": "curvature", "averaging": 0}
 
 
 @pytest.fixture(scope="module")
@@ -122,6 +125,27 @@ def test_a_fit_stops_when_its_patience_runs_out_and_keeps_its_best_epoch(small):
     best = min(epochs, key=lambda epoch: epoch.best_loss).number
     assert len(epochs) == best + 3 < 200
     assert_same_weights(stopped, fitting.fit(job(small, epochs=best, **eager), 1, None, lambda epoch: None))
+
+
+@pytest.mark.parametrize("fields", [{}, TAUGHT], ids=["real labels", "teachers"])
+def test_members_that_stop_at_different_times_are_as_if_alone_even_if_resumed(small, tmp_path, fields):
+    prepared = job(small, **{"epochs": 30, "learning_rate": 0.03, "patience": 1} | fields)
+    alone = list(fitting.fit_stacks(prepared, [range(at, at + 1) for at in range(4)], None, lambda _: None))
+    ends = [int(each.epochs) for each in alone]
+    assert min(ends) < max(ends)
+
+    def interrupt(epoch):
+        if epoch.number == min(ends):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fitting.fit(prepared, 4, tmp_path, interrupt)
+    with pretend_gpu():
+        there = fitting.fit(replace(prepared, device=torch.device("cuda")), 4, None, lambda _: None)
+        there = {name: each.cpu() for name, each in there.items()}
+    expected = {name: torch.cat([each.fitted[name] for each in alone]) for name in alone[0].fitted}
+    for found in (fitting.fit(prepared, 4, tmp_path, lambda _: None), there):
+        torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="This machine has a GPU.")

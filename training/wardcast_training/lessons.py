@@ -1,5 +1,6 @@
 """What a member is shown in a step, and the answers that it is to give."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
@@ -32,6 +33,8 @@ class Lessons(Protocol):
 
     def validation(self, count: int, size: int, shared: np.random.Generator, own: Generators) -> Iterator[Lesson]: ...
 
+    def only(self, places: Sequence[int]) -> "Lessons": ...
+
     def finish(self, weights: Parameters) -> Parameters: ...
 
 
@@ -60,7 +63,14 @@ class RealLessons:
             yield lesson
 
     def validation(self, count: int, size: int, shared: np.random.Generator, own: Generators) -> Iterator[Lesson]:
+        if self._device.type == "cpu":
+            # Each member has its own examples, and all of theirs together should stay in the cache.
+            size = math.ceil(size / len(own))
         return map(self._lesson, np.split(self._pick(self._held, count, own), range(size, count, size), axis=1))
+
+    def only(self, places: Sequence[int]) -> Lessons:
+        held = [self._held[at] for at in places]
+        return RealLessons(self._cohort, held, self._classes, self._dropout, self._device)
 
     def finish(self, weights: Parameters) -> Parameters:
         return weights

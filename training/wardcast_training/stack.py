@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from wardcast_training.devices import mixed_precision
@@ -29,6 +29,8 @@ VALIDATION_ROUNDS = 3
 WARM_UP_STEPS = 20
 # Streams of one member's randomness. Each epoch has its own, so a checkpoint needs no generator's state.
 _START, _VALIDATION, _EPOCH, _TEACHER, _SHARED, SPREAD = range(6)
+# Adam's, by the place of each weight.
+Moments = dict[int, dict[str, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -51,15 +53,11 @@ class Stack:
     def __init__(self, job: Job, members: range) -> None:
         self.job, self.members = job, members
         recipe = job.recipe
-        self.live = {name: each.to(job.device).requires_grad_() for name, each in initial(job, members).items()}
-        self.average = {
-            name: each.detach().clone() if recipe.averaging else each.data for name, each in self.live.items()
-        }
-        self.best = {name: each.detach().clone() for name, each in self.live.items()}
+        self.best = {name: each.to(job.device) for name, each in initial(job, members).items()}
+        self._go_on(list(range(len(members))), self.best, self.best, {})
         self.best_loss = torch.full((len(members),), math.inf, device=job.device)
         self.best_epoch = torch.zeros(len(members), dtype=torch.int64, device=job.device)
         self.epochs = torch.zeros((), dtype=torch.int64)
-        self.optimiser = torch.optim.Adam([{"params": [each]} for each in self.live.values()], fused=True)
         self.penalty = EmbeddingPenalty(job.cohort.examples.tokens, recipe, job.device)
 
         # Early stopping looks at a fold of the training patients, which leaves the tuning split untouched.
@@ -71,12 +69,22 @@ class Stack:
         self.steps = max(recipe.min_steps, round(self.stays * usable / recipe.batch_size))
         self.validated = math.ceil(VALIDATION_ROUNDS * len(fold) * usable / folds)
 
+    def _go_on(self, going: list[int], live: Parameters, average: Parameters, moments: Moments) -> None:
+        """With the members at these places. Those that have stopped are only in `best`, and cost nothing more."""
+        self.going = going
+        self.live = {name: each.detach().clone().requires_grad_() for name, each in live.items()}
+        self.average = {
+            name: average[name].clone() if self.job.recipe.averaging else each.data for name, each in self.live.items()
+        }
+        self.optimiser = torch.optim.Adam([{"params": [each]} for each in self.live.values()], fused=True)
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+
     @cached_property
     def lessons(self) -> Lessons:
         job = self.job
         if not job.recipe.teacher_trees:
             return RealLessons(job.cohort, self.held, job.classes, job.recipe.code_dropout, job.device)
-        fits = [partial(self._teacher, *each) for each in zip(self.members, self._own(_TEACHER), strict=True)]
+        fits = [partial(self._teacher, member, self._generator(member, _TEACHER)) for member in self.members]
         return TaughtLessons(job.cohort, side_by_side(job.cohort, fits), self.held[0], job.device)
 
     def _teacher(self, member: int, generator: np.random.Generator) -> Teacher:
@@ -107,17 +115,29 @@ class Stack:
 
     def run_epoch(self) -> None:
         epoch = int(self.epochs)
-        own = self._own(_EPOCH, epoch)
-        lessons = self.lessons.training(self.steps, self.job.recipe.batch_size, self._shared(_EPOCH, epoch), own)
-        for step, lesson in enumerate(lessons, start=epoch * self.steps + 1):
+        own, lessons = self._own(_EPOCH, epoch), self.lessons.only(self.going)
+        steps = lessons.training(self.steps, self.job.recipe.batch_size, self._shared(_EPOCH, epoch), own)
+        for step, lesson in enumerate(steps, start=epoch * self.steps + 1):
             self._step(step, lesson, own)
-        loss = self._validation_loss()
-        # A member that has stopped stays stopped, so its result does not depend on the others in its stack.
-        better = (loss < self.best_loss) & self.improving
+        loss, going = self._validation_loss(lessons), torch.tensor(self.going, device=self.job.device)
+        better = loss < self.best_loss[going]
         self.epochs += 1
-        self.best_loss[better], self.best_epoch[better] = loss[better], epoch + 1
+        self.best_loss[going[better]], self.best_epoch[going[better]] = loss[better], epoch + 1
         for name, each in self.average.items():
-            self.best[name][better] = each[better]
+            self.best[name][going[better]] = each[better]
+        if not self.done and not (kept := self.improving[going]).all():
+            self._keep(kept)
+
+    def _keep(self, kept: Bool[Tensor, " going"]) -> None:
+        def part(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+            return {name: each if name == "step" else each[kept] for name, each in tensors.items()}
+
+        moments = {index: part(own) for index, own in self.optimiser.state_dict()["state"].items()}
+        self._go_on(self._improving_places(), part(self.live), part(self.average), moments)
+
+    def _improving_places(self) -> list[int]:
+        places: list[int] = self.improving.nonzero()[:, 0].tolist()
+        return places
 
     def _step(self, step: int, lesson: Lesson, generators: Generators) -> None:
         recipe = self.job.recipe
@@ -148,50 +168,54 @@ class Stack:
         left = 1 - (step - 1) / (recipe.epochs * self.steps)
         return rate * min(step / WARM_UP_STEPS, left) if recipe.decay else rate
 
-    def _validation_loss(self) -> Float[Tensor, " members"]:
+    def _validation_loss(self, lessons: Lessons) -> Float[Tensor, " members"]:
         """The same cuts and draws every epoch, so that only the weights move the loss."""
         own = self._own(_VALIDATION)
-        lessons = self.lessons.validation(self.validated, SCORED_TOGETHER, self._shared(_VALIDATION), own)
         bayesian = any(name.endswith(LOG_SCALE) for name in self.average)
         draws = [sample(self.average, own) for _ in range(VALIDATION_DRAWS if bayesian else 1)]
         losses = []
-        for lesson in lessons:
+        for lesson in lessons.validation(self.validated, SCORED_TOGETHER, self._shared(_VALIDATION), own):
             drawn = torch.stack([lesson.log_probabilities(weights) for weights in draws])
             losses.append((lesson.targets * (math.log(len(draws)) - drawn.logsumexp(dim=0))).sum(dim=-1))
         return torch.cat(losses, dim=1).mean(dim=1)
 
     def _own(self, *stream: int) -> list[np.random.Generator]:
-        return [np.random.default_rng((self.job.seed, member, *stream)) for member in self.members]
+        return [self._generator(self.members[at], *stream) for at in self.going]
+
+    def _generator(self, member: int, *stream: int) -> np.random.Generator:
+        return np.random.default_rng((self.job.seed, member, *stream))
 
     def _shared(self, *stream: int) -> np.random.Generator:
-        return np.random.default_rng((self.job.seed, 0, _SHARED, *stream))
+        return self._generator(0, _SHARED, *stream)
 
     def state(self) -> dict[str, Tensor]:
         """What `restore` needs. Once the stack is done that holds its result, so no teacher is fitted again."""
         if self.done:
-            return self._progress() | self._weights() | {f"fitted/{name}": each for name, each in self.fitted.items()}
-        moments = {
-            f"adam/{index}/{name}": each
-            for index, own in self.optimiser.state_dict()["state"].items()
-            for name, each in own.items()
-        }
-        return self._progress() | self._weights() | moments
+            return self._progress() | _named("fitted", self.fitted)
+        state = self._progress() | _named("live", self.live) | _named("average", self.average)
+        for index, own in self.optimiser.state_dict()["state"].items():
+            state |= _named(f"adam/{index}", own)
+        return state
 
     def restore(self, saved: dict[str, Tensor]) -> None:
-        for name, each in (self._progress() | self._weights()).items():
+        def weights(kind: str) -> Parameters:
+            return {name: saved[f"{kind}/{name}"].to(self.job.device) for name in self.best}
+
+        for name, each in self._progress().items():
             each.copy_(saved[name])
         if self.done:
-            self.fitted = {name: saved[f"fitted/{name}"].to(self.job.device) for name in self.live}
+            self.fitted = weights("fitted")
             return
         moments = {
             index: {name: saved[f"adam/{index}/{name}"].clone() for name in ("step", "exp_avg", "exp_avg_sq")}
-            for index in range(len(self.live))
+            for index in range(len(self.best))
         }
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        self._go_on(self._improving_places(), weights("live"), weights("average"), moments)
 
     def _progress(self) -> dict[str, Tensor]:
-        return {"best_loss": self.best_loss, "best_epoch": self.best_epoch, "epochs": self.epochs}
+        counts = {"best_loss": self.best_loss, "best_epoch": self.best_epoch, "epochs": self.epochs}
+        return counts | _named("best", self.best)
 
-    def _weights(self) -> dict[str, Tensor]:
-        kinds = {"best": self.best, "live": self.live, "average": self.average}
-        return {f"{kind}/{name}": each.data for kind, own in kinds.items() for name, each in own.items()}
+
+def _named(kind: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{kind}/{name}": each.data for name, each in tensors.items()}

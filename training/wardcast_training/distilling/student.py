@@ -16,7 +16,7 @@ from wardcast_training.cohort import Cohort
 from wardcast_training.distilling.mixing import mix
 from wardcast_training.distilling.teacher import Teacher
 from wardcast_training.examples import Generators
-from wardcast_training.lessons import Lesson
+from wardcast_training.lessons import Lesson, Lessons
 from wardcast_training.networks.network import Batch, Mixture
 from wardcast_training.networks.parameters import Parameters
 
@@ -60,6 +60,9 @@ class TaughtLessons:
         picks = self._cohort.pick(self._held, count, shared)
         for chosen in np.split(picks, range(size, count, size)):
             yield self._block(chosen, shared, 0)
+
+    def only(self, places: Sequence[int]) -> Lessons:
+        return TaughtLessons(self._cohort, [self._teachers[at] for at in places], self._held, self._device)
 
     def finish(self, weights: Parameters) -> Parameters:
         """Weights for the encoder's tokens as they come, with the additive column."""
