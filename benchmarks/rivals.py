@@ -81,6 +81,11 @@ def processor_seconds(pid):
     return own + sum(map(processor_seconds, children.split()))
 
 
+def stolen_seconds():
+    """The processor time that the host of this virtual machine has given to others."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]

@@ -9,6 +9,7 @@ import argparse
 import itertools
 import json
 import math
+import os
 import re
 import signal
 import sys
@@ -172,7 +173,9 @@ class Bench:
         at_rate(self.ours(), 0, POLL_SECONDS, dashboards, POLL_SECONDS)
         used = rivals.processor_seconds(self.processes[self.port]) - used
         note(f"A dashboard's poll takes {ms(used / DASHBOARDS)} of processor time.")
-        latencies, polls = at_rate(self.ours(), rate, 30 * self.flags.longer, dashboards, POLL_SECONDS)
+        seconds, stolen = 30 * self.flags.longer, rivals.stolen_seconds()
+        latencies, polls = at_rate(self.ours(), rate, seconds, dashboards, POLL_SECONDS)
+        note(f"The host took {(rivals.stolen_seconds() - stolen) / seconds / os.cpu_count():.1%} of the cores' time.")
         note(f"The dashboards made {len(polls)} requests, with a median of {ms(median(polls))}.")
         note(f"{latencies.count(math.inf)} of {len(latencies)} requests were refused, and count as endless.")
         p50, p99 = np.percentile(latencies, [50, 99], method="higher")

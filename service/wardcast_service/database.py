@@ -71,7 +71,11 @@ class Database:
         return self._groups(write, items)
 
     def in_turn(self) -> AbstractContextManager[None]:
-        """For a write from a thread that has no turn. SQLite's statements are its own work, and a server's a wait."""
+        """For a poll or a write from a thread that has no turn.
+
+        SQLite's statements are the thread's own work, and its driver hands the interpreter over at every row. A
+        server's are a wait, which needs no turn.
+        """
         return self.turns.taken() if self.file else nullcontext()
 
     def check(self) -> None:

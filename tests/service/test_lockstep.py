@@ -175,3 +175,11 @@ def test_a_large_request_goes_alone_and_a_group_has_at_most_eight(abreast, monke
     large = stay("large", events=[{"time": made_up.at(1), "code": "NOTE", "text": "a" * 2**18}])
     abreast(stay("first"), large, *(stay(str(number)) for number in range(10)))
     assert sorted(sizes) == [1, 1, 2, 8]
+
+
+@pytest.mark.parametrize("path", ["/v1/worklist", "/v1/worklist/units"])
+def test_a_poll_is_answered_while_a_scorer_is_stuck_in_its_turn(client, service, path):
+    client.post(URL, json=stay("a")).raise_for_status()
+    with ThreadPoolExecutor(1) as pool, service.database.turns.taken():
+        reply = pool.submit(client.get, path).result(60).json()
+    assert len(reply.get("encounters") or reply["units"]) == 1
