@@ -84,6 +84,18 @@ def test_a_death_reported_before_the_hour_ends_the_encounter_without_a_time(scor
     assert (landmarks(), landmarks(hour=20)) == (({}, {"ended_by_hour": None}), ({"0042": 20}, {}))
 
 
+def test_an_audit_warns_of_a_discharge_before_admission_whichever_came_first(score, report, act, audit):
+    def warned():
+        return "discharged_before_admission" in [each.code for each in audit().warnings]
+
+    report(discharged_at=made_up.at(-1)), score()
+    assert warned()
+    report(discharged_at=made_up.at(1))
+    assert not warned()
+    report(discharged_at=made_up.at(-1)), act("0042", "void")
+    assert not warned()
+
+
 def test_a_readmission_does_not_replace_the_first_stays_score(score, landmarks):
     score(hour=110, admitted_at=made_up.at(100)), score(hour=40)
     assert landmarks()[0] == {"0042": 40}

@@ -46,6 +46,21 @@ def test_an_outcome_before_its_prediction_is_unmatched_and_then_counts(score, re
     assert (find()["state"], listed(), report(died=True)["unmatched"]) == ("discharged", [], [])
 
 
+@pytest.mark.both_databases
+def test_a_discharge_before_admission_is_pointed_out_until_it_is_corrected(score, report):
+    score(), score("other")
+    assert report("unscored", "0042", discharged_at=made_up.at(-0.01))["before_admission"] == [1]
+    assert report("0042", "other", died=True)["before_admission"] == [0]
+    # Admission is on that day, at eight.
+    for possible in (made_up.at(0), "2025-03-01", None):
+        assert report(discharged_at=possible)["before_admission"] == []
+
+
+def test_a_discharge_between_two_admissions_is_not_before_admission(score, report):
+    score(), score(hour=110, admitted_at=made_up.at(100), model="mortality-ensemble")
+    assert report(discharged_at=made_up.at(60))["before_admission"] == []
+
+
 def test_a_discharge_ends_the_listing_a_diagnosis_does_not_and_clearing_restores_it(score, report, listed):
     score()
     report(ccs="2")
@@ -106,3 +121,12 @@ def test_the_command_takes_a_file_whole_or_not_at_all(command, score, find, coun
     file.write_text(CLEAN)
     assert "1 matched no encounter (line 3)" in command("outcomes", "import", file).stdout
     assert find()["outcome"]["died"] is True
+
+
+def test_the_command_points_to_a_wrong_database_and_to_swapped_dates(command, score, tmp_path):
+    (file := tmp_path / "outcomes.csv").write_text("patient_id,encounter_id,discharged_at\n0042,E-77,02/03/2025\n")
+    assert "check that --database" in command("outcomes", "import", file, "--date-order", "dmy").stdout
+    score()
+    assert "1 ended before admission (line 2)" in command("outcomes", "import", file, "--date-order", "mdy").stdout
+    corrected = command("outcomes", "import", file, "--date-order", "dmy")
+    assert corrected.stdout == "Outcomes: 1 read, 0 new, 1 corrected, 0 unchanged.\n"

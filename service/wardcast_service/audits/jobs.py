@@ -145,6 +145,9 @@ def _warnings(landmarks: Landmarks, cohort: Cohort, query: SubgroupQuery, comple
         "no_discharge_time": any(row.discharged_at is None for row in compress(rows, cohort.known))
         and "Some outcomes have no discharged_at, so those encounters are taken to have been open at the hour. If any "
         "had ended by then, the model looks better than it is.",
+        "discharged_before_admission": landmarks.any_ended_before_admission
+        and "Some outcomes have a discharged_at before admission, and those encounters are left out as ended by the "
+        "hour. Check the outcomes' IDs, date order and time zone, and send them again.",
         "outcomes_missing": cohort.known.any()
         and awaiting.sum() > 0.1 * cohort.scored.sum()
         and "Over a tenth of the scored encounters have no outcome. The metrics are of the rest, who may differ.",

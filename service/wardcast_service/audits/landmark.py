@@ -28,6 +28,7 @@ class Landmarks:
     rows: list[Row[Any]]
     # None is a count of 1 to 10 patients.
     left_out: dict[Reason, int | None]
+    any_ended_before_admission: bool
 
 
 def read_landmarks(
@@ -62,6 +63,7 @@ def read_landmarks(
     if newest is not None:
         query = query.order_by(tracks.c.first_admitted_at.desc()).limit(newest)
     rows, patients, closes = [], defaultdict(list), _closes_of_the_readmitted(connection, selection)
+    any_early = False
     for row in connection.execute(query):
         admitted_at = row.admitted_at or row.first_admitted_at
         if (selection.start and admitted_at < selection.start) or (selection.end and admitted_at >= selection.end):
@@ -70,11 +72,12 @@ def read_landmarks(
             _had_ended(row, closes.get(row.encounter) or [row.closed_at], selection) and "ended_by_hour"
         ):
             patients[why].append(row.patient_id)
+            any_early |= why == "ended_by_hour" and row.discharged_at is not None and row.discharged_at < admitted_at
         else:
             rows.append(row)
     rows.sort(key=lambda row: row[:2])
     counts = {why: None if is_few(len(set(patients[why]))) else len(patients[why]) for why in get_args(Reason)}
-    return Landmarks(rows, counts)
+    return Landmarks(rows, counts, any_early)
 
 
 def _closes_of_the_readmitted(connection: Connection, selection: Selection) -> dict[int, list[datetime]]:

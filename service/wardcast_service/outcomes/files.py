@@ -1,7 +1,7 @@
 """Outcomes from a CSV file. The whole file is read before any of it is recorded."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -76,10 +76,20 @@ def summarise(file: OutcomeFile, receipt: Receipt) -> str:
     """It names lines, since the output of a nightly job ends up in a log."""
     text = f"Outcomes: {receipt.received:,} read, {receipt.new:,} new, {receipt.corrected:,} corrected, "
     text += f"{receipt.unchanged:,} unchanged."
-    if lines := [str(file.lines[each.index]) for each in receipt.unmatched]:
-        named = ", ".join(lines[:NAMED_LINES]) + (", ..." if len(lines) > NAMED_LINES else "")
+    if unmatched := [each.index for each in receipt.unmatched]:
         text += (
-            f"\n{len(lines):,} matched no encounter (line {named}). They are kept, and count once a prediction has the "
-            "same patient_id and encounter_id. If they should have matched, look for lost leading zeros."
+            f"\n{len(unmatched):,} matched no encounter ({_lines(file, unmatched)}). They are kept, and count once a "
+            "prediction has the same patient_id and encounter_id. If they should have matched, look for lost leading "
+            f"zeros{'' if receipt.matched else ', and check that --database is the one that the service uses'}."
+        )
+    if early := receipt.before_admission:
+        text += (
+            f"\n{len(early):,} ended before admission ({_lines(file, early)}), and audits leave them out. Check the "
+            "IDs, --date-order and WARDCAST_TIMEZONE, and import them again."
         )
     return text
+
+
+def _lines(file: OutcomeFile, positions: Sequence[int]) -> str:
+    named = ", ".join(str(file.lines[at]) for at in positions[:NAMED_LINES])
+    return f"line {named}{', ...' if len(positions) > NAMED_LINES else ''}"

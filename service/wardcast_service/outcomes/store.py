@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from datetime import datetime
 
 from pydantic import Field
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from wardcast.records import Record
 from wardcast_service.database import upsert
@@ -54,6 +54,9 @@ class Receipt(Record):
     unchanged: int
     matched: int
     unmatched: list[Unmatched] = Field(description="No prediction has these IDs yet. They are kept for when one does.")
+    before_admission: list[int] = Field(
+        description="The positions of those whose `discharged_at` is before their encounter's admission. They are kept."
+    )
 
 
 _NAMES = tuple(field.name for field in fields(Outcome))
@@ -65,12 +68,8 @@ def record_outcomes(connection: Connection, reports: Sequence[Report], now: date
     ids = ensure_encounters(connection, [(each.patient_id, each.encounter_id) for each in reports])
     involved = sorted(set(ids.values()))
     held = load_outcomes(connection, involved)
-    scored = {
-        encounter
-        for some in chunks(involved)
-        for encounter in connection.scalars(select(tracks.c.encounter).where(tracks.c.encounter.in_(some)))
-    }
-    new, changes, unmatched = 0, [], []
+    admissions = _first_admissions(connection, involved)
+    new, changes, unmatched, before_admission = 0, [], [], []
     for index, report in enumerate(reports):
         encounter = ids[report.patient_id, report.encounter_id]
         before = held.get(encounter, Outcome())
@@ -78,8 +77,10 @@ def record_outcomes(connection: Connection, reports: Sequence[Report], now: date
             new += encounter not in held
             held[encounter] = after
             changes.append(Change(encounter, "outcome", report.fields))
-        if encounter not in scored:
+        if encounter not in admissions:
             unmatched.append(Unmatched(index=index, patient_id=report.patient_id, encounter_id=report.encounter_id))
+        elif after.discharged_at is not None and after.discharged_at < admissions[encounter]:
+            before_admission.append(index)
     changed = sorted({each.encounter for each in changes})
     save_outcomes(connection, {encounter: held[encounter] for encounter in changed})
     log_changes(connection, changes, now)
@@ -92,7 +93,18 @@ def record_outcomes(connection: Connection, reports: Sequence[Report], now: date
         unchanged=len(reports) - len(changes),
         matched=len(reports) - len(unmatched),
         unmatched=unmatched,
+        before_admission=before_admission,
     )
+
+
+def _first_admissions(connection: Connection, wanted: Sequence[int]) -> dict[int, datetime]:
+    """Only of those that have a prediction."""
+    query = select(tracks.c.encounter, func.min(tracks.c.first_admitted_at)).group_by(tracks.c.encounter)
+    return {
+        encounter: admitted_at
+        for some in chunks(wanted)
+        for encounter, admitted_at in connection.execute(query.where(tracks.c.encounter.in_(some)))
+    }
 
 
 def load_outcomes(connection: Connection, wanted: Sequence[int]) -> dict[int, Outcome]:
