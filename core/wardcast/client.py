@@ -38,6 +38,7 @@ class Prediction(reply.Prediction):
 
     id: str
     created_at: datetime
+    drivers: reply.Drivers | None = None
 
 
 class ServiceError(Exception):
@@ -82,6 +83,7 @@ class Client:
         task: Literal["mortality", "ccs"] | None = None,
         model: str | None = None,
         members: bool = False,
+        drivers: bool = False,
         idempotency_key: str | None = None,
         **fields: Any,
     ) -> Prediction:
@@ -93,11 +95,11 @@ class Client:
         body = {"patient_id": patient_id, "encounter_id": encounter_id, "events": list(events)}
         body |= {name: value for name, value in fields.items() if value is not None}
         headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
-        return _prediction(self._send("POST", "/v1/predictions" + _include(members), body, headers))
+        return _prediction(self._send("POST", "/v1/predictions" + _include(members, drivers), body, headers))
 
-    def prediction(self, id: str, *, members: bool = False) -> Prediction:
+    def prediction(self, id: str, *, members: bool = False, drivers: bool = False) -> Prediction:
         """A prediction that was recorded earlier."""
-        return _prediction(self._send("GET", f"/v1/predictions/{quote(id, safe='')}{_include(members)}"))
+        return _prediction(self._send("GET", f"/v1/predictions/{quote(id, safe='')}{_include(members, drivers)}"))
 
     def report_outcome(
         self,
@@ -147,8 +149,9 @@ def _plain(value: Any) -> Any:
     return value.item()
 
 
-def _include(members: bool) -> str:
-    return "?include=members" if members else ""
+def _include(members: bool, drivers: bool) -> str:
+    names = ["members"] * members + ["drivers"] * drivers
+    return f"?include={','.join(names)}" if names else ""
 
 
 def _prediction(body: object) -> Prediction:

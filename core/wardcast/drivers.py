@@ -3,16 +3,13 @@
 A number is set to its middle knots rather than left out, since a model also learns from what was not measured.
 """
 
-from datetime import datetime
 from functools import lru_cache
 
 import numpy as np
-from pydantic import Field
 
 from wardcast.encoding import Encoder
 from wardcast.names import STATISTICS
-from wardcast.records import Record
-from wardcast.reply import Prediction
+from wardcast.reply import Driver, Drivers, Prediction
 from wardcast.scoring import Model
 from wardcast.screening import HEIGHT, Screened
 from wardcast.timeline import Timeline
@@ -27,25 +24,6 @@ MOST_INPUTS = 200
 # A change of risk below this is not worth a clinician's glance.
 NEGLIGIBLE = 1e-4
 ALL_TEXT = "*words"
-
-
-class Driver(Record):
-    code: str
-    label: str
-    effect: float = Field(description="The risk as it is, less the risk with this input typical or absent.")
-    std: float = Field(description="Of that effect, over the members.")
-    value: float | None = Field(default=None, description="The latest, in the model's unit.")
-    unit: str | None = None
-    time: datetime | None = None
-
-
-class Drivers(Record):
-    """What moved the model, not what caused the patient's state, and no advice. Effects do not add up to the risk."""
-
-    members: int = Field(description="How many members were asked.")
-    raising: list[Driver]
-    lowering: list[Driver]
-    disputed: list[Driver] = Field(description="Those whose effect the members differ on most.")
 
 
 class _Layout:

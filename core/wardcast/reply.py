@@ -98,6 +98,25 @@ class Members(Record):
     classes: dict[str, list[float]] | None = Field(default=None, description="For ccs, of each of the top classes.")
 
 
+class Driver(Record):
+    code: str
+    label: str
+    effect: float = Field(description="The risk as it is, less the risk with this input typical or absent.")
+    std: float = Field(description="Of that effect, over the members.")
+    value: float | None = Field(default=None, description="The latest, in the model's unit.")
+    unit: str | None = None
+    time: datetime | None = None
+
+
+class Drivers(Record):
+    """What moved the model, not what caused the patient's state, and no advice. Effects do not add up to the risk."""
+
+    members: int = Field(description="How many members were asked.")
+    raising: list[Driver]
+    lowering: list[Driver]
+    disputed: list[Driver] = Field(description="Those whose effect the members differ on most.")
+
+
 class Prediction(Record):
     status: Literal["scored", "not_scored"]
     reason: Literal["insufficient_data", "outside_population"] | None = None

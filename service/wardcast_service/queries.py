@@ -1,4 +1,4 @@
-"""Passed over, `?purpose=trial` or `?model=…` would get a right-looking answer to another question."""
+"""How a URL's query is read."""
 
 from fastapi import Request
 from fastapi.dependencies.utils import get_flat_params
@@ -8,7 +8,16 @@ from wardcast.errors import InvalidInput
 from wardcast.records import printable, suggestion
 
 
+def comma_separated(sent: object) -> object:
+    """A list may repeat its parameter, have commas, or both."""
+    listed = [sent] if isinstance(sent, str) else sent
+    if not isinstance(listed, list | tuple):
+        return sent
+    return tuple(dict.fromkeys(name.strip() for each in listed for name in each.split(",") if name.strip()))
+
+
 async def refuse_unknown_parameters(request: Request) -> None:
+    """Passed over, `?purpose=trial` or `?model=…` would get a right-looking answer to another question."""
     if not request.scope["query_string"]:
         return
     fields = get_flat_params(request.scope["route"].dependant)

@@ -51,6 +51,17 @@ def test_a_prediction_comes_back_typed_and_an_outcome_is_recorded(connect, clien
     assert found["outcome"]["died"] is False
 
 
+def test_drivers_come_typed_and_only_on_request(connect, client):
+    with connect() as api:
+        made = api.predict(**made_up.request(events=made_up.events(2)), members=True, drivers=True)
+        assert api.prediction(made.id, drivers=True).drivers == made.drivers
+        assert api.prediction(made.id).drivers is None
+    sent = client.get(f"/v1/predictions/{made.id}?include=members&include=drivers").json()
+    assert made.drivers.raising + made.drivers.lowering
+    assert made.drivers.model_dump(mode="json") == sent["drivers"]
+    assert made.members.probabilities == sent["members"]["probabilities"]
+
+
 @pytest.mark.parametrize(("correction", "died"), [({"died": None}, None), ({"ccs": "2"}, True)])
 def test_none_clears_a_death_and_leaving_it_out_keeps_it(connect, client, correction, died):
     with connect() as api:

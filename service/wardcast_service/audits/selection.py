@@ -12,17 +12,11 @@ from wardcast.errors import InvalidInput
 from wardcast.records import Record
 from wardcast_service.encounters.tables import tracks
 from wardcast_service.models.choice import choose_model
+from wardcast_service.queries import comma_separated
 from wardcast_service.schema import QueryText
 from wardcast_service.settings import ServiceSettings
 
 ALL_VERSIONS = "all"
-
-
-def _attributes(sent: object) -> object:
-    listed = [sent] if isinstance(sent, str) else sent
-    if not isinstance(listed, list | tuple):
-        return sent
-    return tuple(dict.fromkeys(name.strip() for each in listed for name in each.split(",") if name.strip()))
 
 
 Day = Annotated[date, Field(ge=date(1800, 1, 1), le=date(9000, 1, 1))]
@@ -39,7 +33,7 @@ class AuditQuery(Record):
 
 
 class SubgroupQuery(AuditQuery):
-    by: Annotated[tuple[QueryText, ...], BeforeValidator(_attributes)] = Field(
+    by: Annotated[tuple[QueryText, ...], BeforeValidator(comma_separated)] = Field(
         default=("gender",),
         min_length=1,
         max_length=2,

@@ -1,6 +1,7 @@
 """Drivers are worked out from the record when they are asked for, so that a POST and a later GET give the same."""
 
-from wardcast.drivers import Drivers, explain
+from wardcast.drivers import explain
+from wardcast.reply import Drivers
 from wardcast.scoring import Model
 from wardcast_service.models.store import load_bundle
 from wardcast_service.predictions.store import RecordedPrediction, load_timeline

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import orjson
 from fastapi import APIRouter, Header, Query, Request, Response
+from pydantic import BeforeValidator
 
 from wardcast.documents import read_json
 from wardcast.request import PredictionRequest, Question, read_request
@@ -20,12 +21,14 @@ from wardcast_service.predictions.recording import score_and_record
 from wardcast_service.predictions.replaying import Replay, Replayer
 from wardcast_service.predictions.store import RecordedPrediction, load_prediction
 from wardcast_service.problems import describe
+from wardcast_service.queries import comma_separated
 from wardcast_service.state import Service
 
 router = APIRouter(prefix="/v1/predictions", tags=["predictions"])
 
 Include = Annotated[
     tuple[Literal["members", "drivers"], ...],
+    BeforeValidator(comma_separated),
     Query(description="`members` adds each member's probability and threshold; `drivers`, what moved the model."),
 ]
 IdempotencyKey = Annotated[
