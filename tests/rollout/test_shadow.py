@@ -65,6 +65,15 @@ def test_a_shadow_is_scored_in_its_own_process_and_shown_nowhere(
     assert predict(client, model=OTHER)["risk"] == expected["risk"]
 
 
+def test_a_shadow_warns_only_where_it_takes_a_model_out_of_service(client, wardcast, variant, predict):
+    assert "not served" not in wardcast("models", "shadow", variant("local", 1.0)).err
+    wardcast("models", "shadow", "local", "--stop")
+    said = wardcast("models", "shadow", OTHER, "--as", LIVE).err
+    assert f"{OTHER} is not served" in said
+    wardcast(*said.split("run `wardcast ")[1].split("`")[0].split())
+    assert predict(client, model=OTHER)["model"]["name"] == OTHER
+
+
 def test_a_restart_does_not_serve_a_shadow_that_replaced_the_live_folder(start, wardcast, variant, folder, predict):
     before = predict(start(models=folder))["model"]
     variant(folder / LIVE, 1.0)

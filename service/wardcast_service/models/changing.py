@@ -35,6 +35,11 @@ class Operator:
         kept, bundles = self._keeping(live)
         step = steps.shadow(self.lineup, candidate, live, kept)
         self._compare(bundle, bundles)
+        for hidden in sorted(self.lineup.served.keys() - step.plan.served(self.lineup.found).keys()):
+            self.say(
+                f"Warning: {hidden} is not served while it is in shadow, so requests that name it are refused. "
+                f"To serve it again, run `wardcast models shadow {candidate.name} --stop`."
+            )
         return self.commit(step, [bundle, *bundles])
 
     def promote(self, word: str, name: str | None, default: bool | None) -> Change | None:
