@@ -88,7 +88,7 @@ def test_a_restore_replaces_data_only_when_told_and_never_a_sites_own_table(serv
     score("saved")
     db("backup", file)
     score("later")
-    with pytest.raises(WardcastError, match=r"holds data .* give --overwrite"):
+    with pytest.raises(WardcastError, match=r"holds data \(predictions: 2, .* give --overwrite"):
         db("restore", file)
     assert count("predictions") == 2
     db("restore", file, "--overwrite")

@@ -21,7 +21,7 @@ from wardcast_service.encounters.tables import revisions
 from wardcast_service.models.tables import workers
 from wardcast_service.schema import UtcTime
 from wardcast_service.storage.archive import read_archive, write_archive
-from wardcast_service.storage.layouts import VERSION_TABLE, layout_of
+from wardcast_service.storage.layouts import VERSION_TABLE, Layout, layout_of
 from wardcast_service.storage.migrating import known_schemas, migrate, schema_of
 
 _ROWS_AT_ONCE = 200
@@ -141,18 +141,25 @@ def _clear(connection: Connection, name: str, overwrite: bool) -> int:
     if (schema := schema_of(connection, name)) is None:
         return 0
     layout = layout_of(schema)
-    # A service that was only started has left its heartbeat.
-    for table in () if overwrite else (each for each in layout.tables if each.name != workers.name):
-        if connection.execute(select(1).select_from(table).offset(layout.initial_rows[table.name]).limit(1)).first():
-            raise WardcastError(
-                f"The database {name} holds data ({table.name}), so it is left alone. "
-                "Restore into a new one, or give --overwrite to replace all that it holds."
-            )
+    if not overwrite and (held := _rows_held(connection, layout)):
+        raise WardcastError(
+            f"The database {name} holds data (predictions: {held['predictions']:,}, all rows: {held.total():,}), "
+            "so it is left alone. Restore into a new one, or give --overwrite to replace all that it holds."
+        )
     reached = next_revision(connection) - 1
     for table in reversed(layout.tables):
         table.drop(connection)
     connection.exec_driver_sql(f"DROP TABLE {VERSION_TABLE}")
     return reached
+
+
+def _rows_held(connection: Connection, layout: Layout) -> Counter[str]:
+    """By table, beyond what a service that was only started leaves: the migrations' rows and its heartbeat."""
+    held = Counter(
+        {each.name: connection.execute(select(func.count()).select_from(each)).scalar_one() for each in layout.tables}
+    )
+    del held[workers.name]
+    return held - Counter(layout.initial_rows)
 
 
 def _adopt_rows(connection: Connection, tables: Iterable[Table]) -> None:
