@@ -30,7 +30,7 @@ def draw(
     weight: str,
     members: range,
     part: int = 0,
-) -> Float[np.ndarray, "members *shape"]:
+) -> Float[np.ndarray, "members *shape"]:  # noqa: F821
     """`part` is the row of an embedding table, so that a request draws only the rows that it touches."""
     drawn = np.empty((len(members), *mean.shape), dtype=np.float32)
     together = max(1, 2**20 // mean.size)
